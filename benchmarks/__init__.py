@@ -1,0 +1,1 @@
+"""Streams of domains with known latents."""

@@ -1,0 +1,39 @@
+"""Continual causal representation learning on Avalanche.
+
+Names load on first use, because importing Avalanche takes seconds and the command line often needs none of it.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Criterion": "models.base",
+    "Domain": "data.stream",
+    "InputError": "errors",
+    "LatentModel": "models.base",
+    "Memory": "training.memory",
+    "Rows": "data.stream",
+    "Run": "experiments.folder",
+    "Settings": "experiments.settings",
+    "Strategy": "training.strategy",
+    "Stream": "data.stream",
+    "TrainingError": "errors",
+    "as_benchmark": "data.experiences",
+    "check": "experiments.contract",
+    "load_run": "experiments.folder",
+    "load_stream": "experiments.job",
+    "pool": "data.stream",
+    "run": "experiments.runner",
+    "score": "evaluation.scores",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Domains, and their way into Avalanche experiences."""

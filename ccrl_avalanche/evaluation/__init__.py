@@ -1,0 +1,1 @@
+"""Identifiability scores, their Avalanche metrics, and loggers."""

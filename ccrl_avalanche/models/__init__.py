@@ -1,0 +1,1 @@
+"""Models that encode observations as changing and invariant latents."""

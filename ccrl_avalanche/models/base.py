@@ -1,0 +1,130 @@
+"""What every model provides, in the form that Avalanche and its stock plugins expect."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from avalanche.models import MultiTaskModule
+from torch import Tensor, nn
+
+from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.models.compiler import Compiler
+from ccrl_avalanche.models.fused import fused_loss_terms
+
+OWN = "domains."
+
+
+class LatentModel(MultiTaskModule):
+    """Encodes observations as latents, the changing ones first.
+
+    Parameters are shared by all domains, except that each domain owns one tensor in `domains`.
+    A subclass writes `encode` and `loss_terms`, and may write `new_domain`, `outputs` and `sample`.
+    """
+
+    terms: ClassVar[tuple[str, ...]] = ("loss",)
+    """Names of the columns of `loss_terms`."""
+
+    traceable: ClassVar[bool] = False
+    """Promises that `loss_terms` and `outputs` draw no random numbers, change no state, and never branch on
+    tensor values. They can then be compiled and vectorised. The promise is not inherited."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.traceable = vars(cls).get("traceable", False)
+
+    def __init__(self, observations: int, latents: int, changing: int) -> None:
+        super().__init__()
+        if not 0 <= changing <= latents:
+            raise InputError(f"a model with {latents} latents cannot have {changing} changing ones")
+        self.observations, self.latents, self.changing = observations, latents, changing
+        self.domains = nn.ParameterList()
+        self.compiler: Compiler | None = None
+
+    def encode(self, x: Tensor) -> Tensor:
+        """(rows, observations) to (rows, latents), with no sampling and no need of the domain."""
+        raise NotImplementedError(f"{type(self).__name__} must define encode")
+
+    def loss_terms(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> Tensor:
+        """Return (rows, terms), whose sum over terms is each row's loss.
+
+        `own[index[i]]` holds the parameters of row i's domain. `noise` is standard normal, (rows, latents).
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define loss_terms")
+
+    def new_domain(self) -> Tensor:
+        """The starting value of a domain's own parameters. It must not be random."""
+        return torch.zeros(1)
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """What distillation and MAS preserve: (rows, any), with no sampling."""
+        return self.encode(x)
+
+    def sample(self, domain: Tensor) -> Tensor:
+        """Draw one observation for each entry of `domain`. Only generative replay needs this."""
+        raise NotImplementedError(f"{type(self).__name__} cannot generate rows")
+
+    def forward(self, x: Tensor, task_labels: Tensor) -> Tensor:
+        """Loss terms of rows from any mix of domains. It samples in eval mode too, where EWC calls it."""
+        own, index = self.own_parameters(task_labels)
+        noise = self.noise(x)
+        if self.compiler is not None and torch.is_grad_enabled() and not x.requires_grad:
+            return fused_loss_terms(self, x, own, index, noise)
+        return self.loss_terms(x, own, index, noise)
+
+    def adaptation(self, experience: Any) -> None:
+        # Avalanche also calls this at evaluation, when an unseen domain must leave no trace.
+        if self.training:
+            self.grow(max(experience.task_labels) + 1)
+
+    def grow(self, domains: int) -> None:
+        while len(self.domains) < domains:
+            self.domains.append(nn.Parameter(self._fresh_domain()))
+
+    def noise(self, x: Tensor) -> Tensor:
+        return torch.randn(*x.shape[:-1], self.latents, dtype=x.dtype, device=x.device)
+
+    def own_parameters(self, domain: Tensor) -> tuple[Tensor, Tensor]:
+        """Stack the parameters of the domains present, and index them by row. An unseen domain has the start's."""
+        present, index = domain.unique(return_inverse=True)
+        known = len(self.domains)
+        own = torch.stack([self.domains[u] if u < known else self._fresh_domain() for u in present.tolist()])
+        return own, index.to(own.device)
+
+    def shared_parameters(self) -> dict[str, nn.Parameter]:
+        """The trainable parameters that all domains use."""
+        return {name: p for name, p in self.named_parameters() if p.requires_grad and not name.startswith(OWN)}
+
+    def shared_state(self) -> dict[str, Tensor]:
+        """Every parameter and buffer that is not one domain's own."""
+        named: Iterable[tuple[str, Tensor]] = (*self.named_parameters(), *self.named_buffers())
+        return {name: tensor for name, tensor in named if not name.startswith(OWN)}
+
+    @torch.no_grad()
+    def restart(self, shared: Mapping[str, Tensor]) -> None:
+        """Go back to a copy of `shared_state()`, with every domain's own parameters fresh and trainable."""
+        for name, tensor in self.shared_state().items():
+            tensor.copy_(shared[name])
+        for own in self.domains:
+            own.copy_(self._fresh_domain()).requires_grad_()
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Load a `state_dict()` of a model that has seen any number of domains."""
+        self.domains = nn.ParameterList()
+        self.grow(sum(name.startswith(OWN) for name in state))
+        self.load_state_dict(state)
+
+    def _fresh_domain(self) -> Tensor:
+        return self.new_domain().to(next(self.parameters()))
+
+
+class Criterion(nn.Module):
+    """Sums a model's loss terms. Stock plugins pass labels, which it ignores, and may change `reduction`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reduction = "mean"
+
+    def forward(self, terms: Tensor, labels: Tensor | None = None) -> Tensor:
+        if self.reduction == "none":
+            return terms.sum(-1)
+        return terms.sum() / len(terms) if self.reduction == "mean" else terms.sum()
