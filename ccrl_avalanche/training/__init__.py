@@ -1,0 +1,1 @@
+"""The Avalanche template, and the machinery that strategies share."""

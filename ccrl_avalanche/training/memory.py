@@ -1,0 +1,61 @@
+"""Episodic memory: a few rows of each domain."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ccrl_avalanche.data.experiences import rows_of
+from ccrl_avalanche.training.state import Stateful
+
+
+class Memory(Stateful):
+    """Keeps `rows` random rows of each domain, or all for None. With `shared`, the domains split `rows` evenly."""
+
+    def __init__(self, rows: int | None, shared: bool = False) -> None:
+        self.rows, self.shared = rows, shared
+        self.x, self.domain = torch.empty(0), torch.empty(0, dtype=torch.long)
+        self.outputs = torch.empty(0)
+        self.counts: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @torch.no_grad()
+    def add(self, strategy: Any, with_outputs: bool = False) -> None:
+        """Remember rows of the template's current domain and, if asked, what the model now outputs for them."""
+        x, domain = rows_of(strategy.experience)
+        if self.rows is not None:
+            chosen = torch.randperm(len(x))[: self.rows]
+            x, domain = x[chosen], domain[chosen]
+        x, domain = x.to(strategy.device), domain.to(strategy.device)
+        self.x, self.domain = torch.cat([self.x.to(x), x]), torch.cat([self.domain.to(domain), domain])
+        if with_outputs:
+            self.outputs = torch.cat([self.outputs.to(x), strategy.model.outputs(x)])
+        self.counts.append(len(x))
+        if self.shared and self.rows is not None:
+            self._trim(self.rows)
+
+    def by_domain(self) -> list[tuple[Tensor, Tensor]]:
+        """The rows and labels of each domain that has any."""
+        groups = zip(self.x.split(self.counts), self.domain.split(self.counts), strict=True) if len(self) else ()
+        return [(x, domain) for x, domain in groups if len(x)]
+
+    def draw(self, count: int) -> Tensor:
+        """Positions of `count` rows, drawn evenly and with replacement."""
+        return torch.randint(len(self), (count,), device=self.x.device)
+
+    def _trim(self, total: int) -> None:
+        # Each domain's rows are in random order, so its first few are still a random sample.
+        share, spare = divmod(total, len(self.counts))
+        parts = [part[: share + (u < spare)] for u, part in enumerate(torch.arange(len(self)).split(self.counts))]
+        kept, self.counts = torch.cat(parts), [len(part) for part in parts]
+        self.x, self.domain = self.x[kept], self.domain[kept]
+        if len(self.outputs):
+            self.outputs = self.outputs[kept]
+
+
+def extend_batch(strategy: Any, x: Tensor, domain: Tensor) -> None:
+    """Append rows to the template's current batch."""
+    labels = torch.cat([strategy.mb_task_id, domain])
+    strategy.mbatch = [torch.cat([strategy.mb_x, x]), labels, labels]

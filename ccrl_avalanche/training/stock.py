@@ -1,0 +1,92 @@
+"""What we know of Avalanche's own plugins: which are right on these models, and what they read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from avalanche.core import BasePlugin
+from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin
+from torch.optim import Optimizer
+
+from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.training.strategy import Reads
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The attributes that `Strategy` documents, for any plugin."""
+
+    reads: Reads = "nothing"
+    restarts: bool = False
+    replaces_loader: bool = False
+
+
+WORKING = {
+    "AGEMPlugin": Declaration("memory"),
+    "EarlyStoppingPlugin": Declaration(),
+    "EWCPlugin": Declaration(),
+    "GDumbPlugin": Declaration("memory", restarts=True, replaces_loader=True),
+    "GEMPlugin": Declaration("memory"),
+    "LRSchedulerPlugin": Declaration(),
+    "ReplayPlugin": Declaration("memory", replaces_loader=True),
+}
+REFUSED = {
+    "SynapticIntelligencePlugin": "does nothing on a CPU, where its saved weights alias the live ones; use si",
+    "MASPlugin": "measures the sensitivity of the loss terms, not of an output; use mas",
+    "MIRPlugin": "skips the domain just finished; the nearest is replay",
+    "LFLPlugin": "freezes the decoder's last layer and leaves eval mode on; the nearest is lwf",
+    "GenerativeReplayPlugin": "crashes, and labels replays with the current domain; use generative_replay",
+    "TrainGeneratorAfterExpPlugin": "needs a separate generator; use generative_replay",
+    "LwFPlugin": "needs class scores, and crashes; use lwf",
+    "GSS_greedyPlugin": "needs class scores, and crashes; the nearest is replay",
+    "JointTraining": "is a template, whose plugins see only the first domain; use joint",
+    "FromScratchTrainingPlugin": "keeps earlier domains' priors, which no longer fit; use gdumb or joint",
+}
+UNCHECKED = "has not been shown to be right on a model that is no classifier; subclass it to try it anyway"
+VALIDATION = {"val_stream_name": "valid", "metric_name": "Loss_Stream", "mode": "min"}
+
+
+def _stock_names(cls: type) -> list[str]:
+    return [base.__name__ for base in cls.__mro__ if base.__module__.startswith("avalanche.training.")]
+
+
+def admit(cls: type) -> None:
+    """Refuse what is no plugin, and stock plugins that would give a wrong number. A user's subclass may mend one."""
+    name = cls.__name__
+    if cls.__module__.startswith("avalanche.training.") and name not in WORKING:
+        raise InputError(f"Avalanche's {name} {REFUSED.get(name, UNCHECKED)}")
+    if not issubclass(cls, BasePlugin):
+        raise InputError(f"{name} is not an Avalanche plugin: derive it from ccrl_avalanche.Strategy")
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """With its own default, an accuracy, early stopping would never fire."""
+    return VALIDATION if issubclass(cls, EarlyStoppingPlugin) else {}
+
+
+def declaration(plugin: Any) -> Declaration:
+    known = next((WORKING[name] for name in _stock_names(type(plugin)) if name in WORKING), Declaration())
+    return Declaration(**{name: getattr(plugin, name, default) for name, default in vars(known).items()})
+
+
+def watches_validation(plugin: Any) -> bool:
+    on_plateau = isinstance(plugin, LRSchedulerPlugin) and plugin.metric == "val_loss"
+    return on_plateau or isinstance(plugin, EarlyStoppingPlugin)
+
+
+def check_together(plugins: Sequence[Any], optimizer: Optimizer) -> None:
+    """Refuse setups in which a plugin would run and have no effect."""
+    loaders = [type(plugin).__name__ for plugin in plugins if declaration(plugin).replaces_loader]
+    if len(loaders) > 1:
+        raise InputError(f"{' and '.join(loaders)} cannot be composed: each chooses the rows of an epoch")
+    for plugin in plugins:
+        if isinstance(plugin, LRSchedulerPlugin) and plugin.scheduler.optimizer is not optimizer:
+            raise InputError(
+                "the scheduler drives another optimiser than the run's: "
+                "pass lambda optimizer: LRSchedulerPlugin(StepLR(optimizer, ...)) as the strategy"
+            )
+        if isinstance(plugin, EarlyStoppingPlugin):
+            watched = plugin.val_stream_name.removesuffix("_stream"), plugin.metric_name, plugin.operator(0, 1)
+            if watched != ("valid", "Loss_Stream", True) or plugin.peval_mode != "epoch":
+                wanted = ", ".join(f"{name}={value!r}" for name, value in VALIDATION.items())
+                raise InputError(f"early stopping must watch the validation loss after each epoch: give it {wanted}")

@@ -1,0 +1,54 @@
+"""The base of our strategies: an Avalanche plugin that declares what it does with the past."""
+
+from typing import Annotated, Any, Literal
+
+from avalanche.core import SupervisedPlugin
+from pydantic import Field
+from torch import Tensor
+
+from ccrl_avalanche.models.base import LatentModel
+
+Reads = Literal["nothing", "memory", "everything"]
+RowsKept = Annotated[int, Field(ge=0, description="rows kept of each domain")]
+Ratio = Annotated[float, Field(ge=0, le=100, description="replayed rows for each current row of a batch")]
+Strength = Annotated[float, Field(ge=0, description="weight of the added loss; 0 turns it off")]
+
+
+class Strategy(SupervisedPlugin):
+    """A continual-learning rule. `ccrl-bench check` holds it to the declarations below.
+
+    As everywhere in Avalanche, the `strategy` that a callback receives is the template, with the model,
+    optimiser and current batch. A run fills in `memory` if the constructor names it.
+    """
+
+    reads: Reads = "nothing"
+    """Which rows of earlier domains it may use: none, `memory` rows a domain, or all. All makes it a bound."""
+
+    restarts = False
+    """Whether the model after a domain owes nothing to the weights learned before."""
+
+    replaces_loader = False
+    """Whether it sets the rows of an epoch. Two such plugins cannot be composed."""
+
+    def check_model(self, model: LatentModel) -> None:
+        """Raise `InputError`, with the reason, if this strategy cannot train `model`."""
+
+    def metrics(self) -> dict[str, float]:
+        """Figures of its own, logged after every domain."""
+        return {}
+
+
+class Restarting(Strategy):
+    """Begins each domain from the run's first weights, with a fresh optimiser."""
+
+    restarts = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_weights: dict[str, Tensor] = {}
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        if not self.first_weights:
+            self.first_weights = {name: t.detach().clone() for name, t in strategy.model.shared_state().items()}
+        strategy.model.restart(self.first_weights)
+        strategy.optimizer.state.clear()

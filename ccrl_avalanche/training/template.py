@@ -1,0 +1,72 @@
+"""The one Avalanche template on which every strategy runs."""
+
+import math
+import time
+from typing import Any
+
+from avalanche.training.templates import SupervisedTemplate
+
+from ccrl_avalanche.data.experiences import Batches, rows_of
+from ccrl_avalanche.errors import TrainingError
+from ccrl_avalanche.models.base import Criterion, LatentModel
+from ccrl_avalanche.training.seeding import seeded
+
+EVAL_ROWS = 8192
+
+
+class Trainer(SupervisedTemplate):
+    """Avalanche's supervised loop with all of its callbacks, a fast loader, and guards on the result."""
+
+    model: LatentModel
+
+    def __init__(self, *, reset_optimizer: bool = False, **kwargs: Any) -> None:
+        super().__init__(criterion=Criterion(), eval_mb_size=EVAL_ROWS, **kwargs)
+        self.reset_optimizer = reset_optimizer
+        self.seconds = 0.0
+        """Wall time spent in `train`, less compiling."""
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        start = self.now()
+        metrics = super().train(*args, **kwargs)
+        self.seconds += self.now() - start
+        return metrics
+
+    def now(self) -> float:
+        """A clock that stands still during compiling, whose cost depends on the cache and not on the strategy."""
+        return time.perf_counter() - (self.model.compiler.seconds if self.model.compiler else 0.0)
+
+    def eval(self, *args: Any, **kwargs: Any) -> Any:
+        # The loss samples noise. Drawn from training's generator, it would change the rest of the run.
+        with seeded():
+            return super().eval(*args, **kwargs)
+
+    def train_dataset_adaptation(self, **kwargs: Any) -> None:
+        self.adapted_dataset = self.experience.dataset
+
+    def make_train_dataloader(self, **kwargs: Any) -> None:
+        if self.adapted_dataset is self.experience.dataset:
+            self.dataloader = Batches(*self._rows(), self.train_mb_size)
+        else:  # a plugin has put other data in its place
+            super().make_train_dataloader(**kwargs)
+
+    def make_eval_dataloader(self, **kwargs: Any) -> None:
+        self.dataloader = Batches(*self._rows(), self.eval_mb_size, shuffle=False)
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        super().check_model_and_optimizer(**kwargs)
+        if self.reset_optimizer:
+            self.optimizer.state.clear()
+
+    def backward(self) -> None:
+        if not math.isfinite(self.loss.item()):
+            raise TrainingError.at(self, f"the loss is {self.loss.item()}")
+        super().backward()
+
+    def _after_training_exp(self, **kwargs: Any) -> None:
+        super()._after_training_exp(**kwargs)
+        # Otherwise a replayed row, or Adam's momentum on a zero gradient, would move a finished domain's prior.
+        self.model.zero_grad()
+        self.model.domains.requires_grad_(False)
+
+    def _rows(self) -> list[Any]:
+        return [tensor.to(self.device) for tensor in rows_of(self.experience)]

@@ -1,0 +1,1 @@
+"""Continual-learning strategies, one Avalanche plugin a file."""
