@@ -1,0 +1,77 @@
+"""What the commands print. Markup is off throughout, since names hold square brackets."""
+
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, get_args, get_origin
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.experiments.folder import Run
+from ccrl_avalanche.experiments.options import REQUIRED, Option, options_of
+from ccrl_avalanche.experiments.registry import GROUPS, Spec, registered
+
+if TYPE_CHECKING:
+    from ccrl_avalanche.experiments.contract import Finding
+
+BOUND = "a bound: it reads every earlier row"
+
+
+def console() -> Console:
+    plain = Console(markup=False, highlight=False, emoji=False)
+    return plain if plain.is_terminal else Console(markup=False, highlight=False, emoji=False, width=130)
+
+
+def print_run(run: Run) -> None:
+    out, settings = console(), run.config["settings"]
+    note = f" ({BOUND})" if run.config["reads"] == "everything" else ""
+    out.print(f"\n{' + '.join(settings['strategy'])}{note}, {settings['model']} on {settings['stream']}")
+    if "mcc" in run:
+        table = Table("", "model", "floor", "all latents", "label only", box=box.SIMPLE_HEAD)
+        for score in ("mcc", "mcc_within"):
+            values = run[score], run[f"floor_{score}"], run[f"all_latents_{score}"], run.get(f"label_only_{score}", 0)
+            table.add_row(score, *(f"{value:.3f}" for value in values))
+        out.print(table)
+        out.print(
+            "The floor scores the raw observations. Label only scores the domain's mean, with no learning either."
+        )
+    else:
+        out.print("No latent changes in this stream, so there is no MCC.")
+    if settings["model_changing"] == "auto":
+        out.print(f"Changing latents found: {run['model_changing']}.")
+    out.print(
+        f"Trained in {run['train_seconds']:.1f} s, storing {run['stored_rows']:,} rows, {run['stored_bytes']:,} bytes."
+    )
+    out.print(f"Results are in {run.folder}", soft_wrap=True)
+
+
+def print_components() -> None:
+    for kind in GROUPS:
+        table = Table(kind, "what it is, and its options", box=box.SIMPLE_HEAD)
+        table.columns[0].no_wrap = True
+        for name in registered(kind):
+            try:
+                cls = Spec(kind, name, {}).load()
+            except InputError as error:  # one broken package must not hide the rest
+                table.add_row(name, str(error))
+                continue
+            summary = inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+            note = f" ({BOUND})" if getattr(cls, "reads", None) == "everything" else ""
+            table.add_row(name, "\n".join([summary + note, *map(_describe, options_of(kind, cls).values())]))
+        console().print(table)
+
+
+def print_findings(findings: Sequence["Finding"]) -> None:
+    for finding in findings:
+        console().print(
+            f"{finding.outcome:<8}{finding.rule}" + (f"\n        {finding.reason}" if finding.reason else "")
+        )
+
+
+def _describe(option: Option) -> str:
+    kinds = [option.annotation, *get_args(option.annotation)[:1]]
+    choices = [", ".join(map(str, get_args(kind))) for kind in kinds if get_origin(kind) is Literal]
+    value = "(required)" if option.default is REQUIRED else option.default
+    return f"  {f'{option.name}={value}':<20} {': '.join(filter(None, [option.description, *choices]))}"

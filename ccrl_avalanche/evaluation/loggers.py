@@ -1,0 +1,60 @@
+"""The evaluation plugin, and the CSV logger. Avalanche's own CSV logger has fixed columns for accuracy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from avalanche.evaluation import PluginMetric
+from avalanche.logging import BaseLogger
+from avalanche.training.plugins import EvaluationPlugin
+
+from ccrl_avalanche.files import write_atomically
+
+INSIDE_A_STEP = [f"{when}_{what}" for when in ("before", "after") for what in ("forward", "backward", "update")]
+
+
+class Evaluator(EvaluationPlugin):
+    """Skips the callbacks inside a step that nothing listens to: each would copy the experience."""
+
+    def __init__(self, *metrics: Any) -> None:
+        super().__init__(*metrics, loggers=[BaseLogger()], collect_all=False)
+        self.log_to([])
+
+    def log_to(self, loggers: Sequence[Any]) -> None:
+        self.loggers = list(loggers)
+        for name in INSIDE_A_STEP:
+            vars(self).pop(name, None)
+            measured = any(getattr(type(metric), name) is not getattr(PluginMetric, name) for metric in self.metrics)
+            if not measured and not any(hasattr(logger, name) for logger in loggers):
+                setattr(self, name, lambda strategy, **kwargs: None)
+
+
+class CsvLogger(BaseLogger):
+    """Remembers every number logged, and writes those measured after a domain, in long form."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.rows: list[tuple[str, float, int]] = []
+        self.by_domain: dict[int, dict[str, float]] = {}
+
+    def log_single_metric(self, name: str, value: Any, x_plot: int) -> None:
+        if isinstance(value, int | float):
+            self.rows.append((name, value, x_plot))
+            if "_phase/" not in name:  # Avalanche's own metrics, which count steps and not domains
+                self.by_domain.setdefault(x_plot, {})[name] = value
+
+    def after_eval(self, strategy: Any, values: Sequence[Any]) -> None:
+        if any("_phase/" not in value.name for value in values):
+            self.write()
+
+    def after(self, domains: int) -> dict[str, float]:
+        return self.by_domain.get(domains, {})
+
+    def frame(self) -> pd.DataFrame:
+        rows = [(domain, *item) for domain, values in self.by_domain.items() for item in values.items()]
+        return pd.DataFrame(rows, columns=["domain", "metric", "value"])
+
+    def write(self) -> None:
+        write_atomically(self.path, self.frame().to_csv(index=False))

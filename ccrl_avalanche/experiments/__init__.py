@@ -1,0 +1,1 @@
+"""Settings, single runs, and what they write."""

@@ -1,0 +1,134 @@
+"""The run folder: claiming one, and reading one back."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.experiments.options import build
+from ccrl_avalanche.experiments.registry import Spec, registered
+from ccrl_avalanche.files import LOCK, PARTIAL, locked, read_json, write_json
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ccrl_avalanche.models.base import LatentModel
+
+FORMAT = 1
+CONFIG, RESULT, METRICS, LATENTS = "config.json", "result.json", "metrics.csv", "latents.npz"
+MODEL, CHECKPOINT, EVENTS = "model.safetensors", "checkpoint.safetensors", "tensorboard"
+
+
+@contextmanager
+def claim(folder: Path, identity: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[None]:
+    """Hold a folder that is new, empty, or this same run's."""
+    _check_free(folder, identity)  # before the lock too, so that a refusal leaves nothing behind
+    with locked(folder):
+        _check_free(folder, identity)
+        if not (folder / CONFIG).exists():
+            config = json.dumps({"format": FORMAT, **identity, **details}, default=repr)
+            write_json(folder / CONFIG, json.loads(config, parse_constant=str))
+        yield
+
+
+def _check_free(folder: Path, identity: Mapping[str, Any]) -> None:
+    if not (folder / CONFIG).exists():
+        if folder.is_dir() and any(file.name not in (LOCK, CONFIG + PARTIAL) for file in folder.iterdir()):
+            raise InputError(f"{folder} is not empty and holds no run; choose another folder")
+        return
+    config = _config(folder)
+    differences = [key for key, value in identity["settings"].items() if config["settings"].get(key) != value]
+    differences = differences or [key for key, value in identity.items() if config.get(key) != value]
+    if differences:
+        raise InputError(f"{folder} holds another run (it differs in {', '.join(differences)}); choose another folder")
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / CONFIG)
+    if not isinstance(config, dict) or not isinstance(config.get("format"), int) or "settings" not in config:
+        raise InputError(f"{folder / CONFIG} does not describe a run")
+    if config["format"] > FORMAT:
+        raise InputError(f"{folder} has format {config['format']}, and this release reads up to {FORMAT}: upgrade")
+    return config
+
+
+class Run(Mapping[str, float]):
+    """A finished run. As a mapping it is `result.json`: `run["mcc"]`."""
+
+    def __init__(self, folder: Path, model_class: "type[LatentModel] | None" = None) -> None:
+        self.folder, self.model_class = folder.resolve(), model_class
+        self.config = _config(folder)
+        self.result: dict[str, float] = read_json(folder / RESULT)
+
+    def __getitem__(self, name: str) -> float:
+        return self.result[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.result)
+
+    def __len__(self) -> int:
+        return len(self.result)
+
+    def __repr__(self) -> str:
+        shown = ("mcc", "floor_mcc", "mcc_within", "floor_mcc_within")
+        return f"Run({', '.join([str(self.folder), *(f'{k}={self[k]:.3f}' for k in shown if k in self)])})"
+
+    @cached_property
+    def metrics(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_csv(self.folder / METRICS, float_precision="round_trip")
+
+    @cached_property
+    def latents(self) -> dict[str, np.ndarray]:
+        with np.load(self.folder / LATENTS) as arrays:
+            return dict(arrays)
+
+    @cached_property
+    def model(self) -> "LatentModel":
+        """The trained model, on the CPU."""
+        from ccrl_avalanche.training.checkpoint import load_state
+        from ccrl_avalanche.training.seeding import seeded
+        from ccrl_avalanche.training.state import load_model_state
+
+        name, arguments = self.config["settings"]["model"], self.config["arguments"]["model"]
+        if arguments is None:
+            raise InputError(f"the run was given a ready-made {name}, so how to rebuild it is unknown; pass a class")
+        cls = self.model_class
+        if cls is None:
+            # Importing whatever a config.json names would let a downloaded folder run code.
+            installed = name.partition("[")[0].strip().lower()
+            if installed not in registered("model"):
+                raise InputError(f"{name} is not an installed model: call load_run(folder, model_class=...)")
+            cls = Spec("model", installed, {}).load()
+        with seeded():
+            model = build("model", name, cls, {}, arguments)[0]
+        return load_model_state(model, load_state(self.folder / MODEL)).eval()
+
+    def encode(self, x: ArrayLike) -> np.ndarray:
+        """Latents of new rows from any domain, the changing ones first."""
+        import torch
+
+        rows = np.array(x, dtype=np.float32)
+        if rows.ndim != 2 or rows.shape[1] != self.model.observations:
+            raise InputError(f"x has shape {rows.shape}, but must be (rows, {self.model.observations})")
+        if not np.isfinite(rows).all():
+            raise InputError("x holds NaN or infinite values")
+        with torch.no_grad():
+            return self.model.encode(torch.from_numpy(rows)).numpy()
+
+
+def load_run(folder: str | PathLike[str], model_class: "type[LatentModel] | None" = None) -> Run:
+    """Open a finished run. A model that is not installed by name needs its class."""
+    folder = Path(folder)
+    if not (folder / RESULT).exists():
+        state = "an unfinished run; repeat its command to finish it" if (folder / CONFIG).exists() else "no run"
+        raise InputError(f"{folder} holds {state}")
+    return Run(folder, model_class)

@@ -1,0 +1,106 @@
+"""A run before any training: its settings, data and identity. Nothing here imports PyTorch."""
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_NUMBERS, Domain, Stream
+from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.experiments.options import build
+from ccrl_avalanche.experiments.provenance import compiler_found, data_digest, source_digest, versions
+from ccrl_avalanche.experiments.registry import Kind, Spec
+from ccrl_avalanche.experiments.settings import Settings
+
+
+class Job:
+    """Takes what `run` takes. A strategy, stream or model may be text or, from Python, a class or an object."""
+
+    def __init__(self, strategy: Any, stream: Any, model: Any = "vae", **values: Any) -> None:
+        several = list(strategy) if isinstance(strategy, list | tuple) else [strategy]
+        given = Settings.of(strategy=[_name(s) for s in several], stream=_name(stream), model=_name(model), **values)
+        self.strategies = [_parse("strategy", one) for one in several]
+        self.stream, self.model = _parse("stream", stream), _parse("model", model)
+        self.domains, self.stream_arguments = _domains(self.stream, given)
+        first = self.domains[0].train
+        shape = {"changing": first.changing.shape[1], "latents": first.changing.shape[1] + first.invariant.shape[1]}
+        for name in given.model_fields_set & shape.keys():
+            if getattr(given, name) != shape[name]:
+                raise InputError(f"{name}={getattr(given, name)} was asked for, but {given.stream} has {shape[name]}")
+        self.settings = given.model_copy(update=shape)
+
+    @property
+    def from_text(self) -> bool:
+        """Whether the settings say all there is to know. A Python object could hold anything."""
+        return all(isinstance(part, Spec) for part in (*self.strategies, self.stream, self.model))
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Two jobs with the same identity give the same numbers."""
+        specs = [part for part in (*self.strategies, self.stream, self.model) if isinstance(part, Spec)]
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "versions": versions(),
+            "data": data_digest(self.domains),
+            "source": source_digest(place for spec in specs for place in spec.sources()),
+            "compiler": compiler_found(),
+            "objects": None if self.from_text else uuid.uuid4().hex,
+        }
+
+    @property
+    def name(self) -> str:
+        """A folder name that differs whenever the identity does."""
+        s = self.settings
+        words = [re.split(r"[:.]", text.partition("[")[0])[-1] for text in (*s.strategy, s.model, s.stream)]
+        digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:10]
+        return re.sub(r"[^\w-]", "_", "-".join(words))[:120] + f"-seed{s.seed}-{digest}"
+
+
+def load_stream(stream: Any, **settings: Any) -> list[Domain]:
+    """The domains that a run with these settings would get, as arrays, in their order of arrival."""
+    return _domains(_parse("stream", stream), Settings.of(strategy="naive", stream=_name(stream), **settings))[0]
+
+
+def make(kind: Kind, part: Any, supplied: Mapping[str, Any]) -> tuple[Any, dict[str, Any] | None]:
+    """The object for a spec or class, with its arguments. An object is its own, and its arguments are unknown."""
+    if isinstance(part, Spec):
+        return build(kind, part.name, part.load(), part.options, supplied)
+    return build(kind, part.__name__, part, {}, supplied) if isinstance(part, type) else (part, None)
+
+
+def _name(part: Any) -> str:
+    """A class or object is named with its module, so that it never passes for an installed name."""
+    named = part if hasattr(part, "__name__") else type(part)
+    return part if isinstance(part, str) else f"{named.__module__}.{named.__name__}"
+
+
+def _parse(kind: Kind, part: Any) -> Any:
+    return Spec.parse(kind, part) if isinstance(part, str) else part
+
+
+def _domains(part: Any, settings: Settings) -> tuple[list[Domain], dict[str, Any] | None]:
+    seed = settings.seed if settings.data_seed is None else settings.data_seed
+    stream, arguments = make("stream", part, {"latents": settings.latents, "changing": settings.changing, "seed": seed})
+    if not isinstance(stream, Stream):
+        raise InputError(f"{settings.stream} is not a stream: derive it from ccrl_avalanche.Stream")
+    order = list(range(settings.score_domains or settings.domains))
+    if settings.order_seed is not None:
+        order[: settings.domains] = np.random.default_rng(settings.order_seed).permutation(settings.domains).tolist()
+    first = stream.domain(order[0])
+    if len(order) * first.train.x.size > MOST_NUMBERS:
+        raise InputError(f"{len(order)} such domains would pass the limit of {MOST_NUMBERS:,} observed numbers")
+    domains = [first, *map(stream.domain, order[1:])]
+    widths = [array.shape[1] for array in vars(first.train).values()]
+    for position, domain in enumerate(domains, 1):
+        for split, rows in vars(domain).items():
+            where = f"domain {position} of {settings.stream}"
+            if [array.shape[1] for array in vars(rows).values()] != widths:
+                raise InputError(f"the {split} rows of {where} have other columns than the first domain's")
+            if len(rows.x) < FEWEST_ROWS:
+                raise InputError(f"{where} has {len(rows.x)} {split} rows, and needs {FEWEST_ROWS}")
+    return domains, arguments

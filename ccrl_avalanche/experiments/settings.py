@@ -1,0 +1,88 @@
+"""Every setting of a run, declared once. The command line, suites and `config.json` derive from this."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from ccrl_avalanche.errors import InputError, unknown
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+DomainCount = Annotated[int, Field(ge=1, le=1000)]
+
+
+class Settings(BaseModel):
+    """The defaults are the paper's."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    strategy: tuple[str, ...] = Field(min_length=1, description="How to learn continually. Repeat it to compose.")
+    stream: str = Field(description="Where the domains come from.")
+    model: str = Field("vae", description="What is trained.")
+    domains: DomainCount = Field(9, description="Domains that arrive.")
+    latents: int = Field(4, ge=1, le=512, description="Latents in all.")
+    changing: int = Field(2, ge=0, description="Latents whose distribution changes.")
+    model_changing: Annotated[int, Field(ge=0)] | Literal["auto"] | None = Field(
+        None, description="Changing latents that the model assumes, or auto. The true number by default."
+    )
+    epochs: int = Field(50, ge=1, description="Passes over each domain.")
+    memory: int = Field(256, ge=0, description="Rows that a strategy may keep of each domain.")
+    batch_size: int = Field(256, ge=1, description="Rows in a step.")
+    learning_rate: float = Field(0.002, gt=0, description="Adam's step size.")
+    reset_optimizer: bool = Field(False, description="Clear Adam's state at each domain.")
+    seed: Seed = Field(0, description="Seeds the data and the training.")
+    data_seed: Seed | None = Field(None, description="Seeds the data, in place of seed.")
+    init_seed: Seed | None = Field(None, description="Seeds initialisation and training, in place of seed.")
+    order_seed: Seed | None = Field(None, description="Shuffles the domains. Without it they keep the stream's order.")
+    score_domains: DomainCount | None = Field(
+        None, description="Always score on this many domains, seen or not. By default, on those seen so far."
+    )
+    score_at: tuple[DomainCount, ...] = Field(
+        (), description="Score only after this many domains, and at the end. Repeat it for several."
+    )
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N.")
+    threads: int = Field(1, ge=1, le=256, description="CPU threads.")
+    compile: Literal["auto", "on", "off"] = Field(
+        "auto", description="Compile the training step. auto does from 500 steps a domain, if there is a C++ compiler."
+    )
+
+    @field_validator("strategy", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if max(self.score_at, default=0) > self.domains:
+            raise ValueError(f"score_at={max(self.score_at)} is past the last of {self.domains} domains")
+        if self.score_domains is not None and self.score_domains < self.domains:
+            raise ValueError(f"score_domains={self.score_domains} is fewer than the {self.domains} domains trained on")
+        return self
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Validate, and report the first fault in one line."""
+        for name in values.keys() - cls.model_fields.keys():
+            raise unknown("setting", name, cls.model_fields)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+
+    @property
+    def training_seed(self) -> int:
+        return self.seed if self.init_seed is None else self.init_seed
+
+    def scores_after(self, domains: int) -> bool:
+        return not self.score_at or domains in self.score_at or domains == self.domains
+
+
+def explain(error: ValidationError, name: str | None = None) -> str:
+    """The first faulty field of a pydantic error, with what each of its alternatives would need."""
+    first = error.errors()[0]
+    if not first["loc"] and name is None:
+        return first["msg"].removeprefix("Value error, ")
+    if first["type"] == "missing":
+        return f"{first['loc'][0]} is required"
+    faults = [fault for fault in error.errors() if name or fault["loc"][:1] == first["loc"][:1]]
+    reasons = dict.fromkeys(fault["msg"].removeprefix("Input ") for fault in faults)
+    return f"{name or first['loc'][0]}={first['input']}: {', or '.join(reasons)}"
