@@ -32,6 +32,13 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def require_own(folder: Path, marker: str, kind: str) -> None:
+    """Refuse a folder with someone else's files. `marker` is the first file that we write into ours."""
+    names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+    if marker not in names and names - {LOCK, marker + PARTIAL}:
+        raise InputError(f"{folder} is not empty and holds no {kind}; choose another folder")
+
+
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
     """The caller holds the folder's lock. A private file can be read by its owner alone."""
     partial = path.with_name(path.name + PARTIAL)

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from ccrl_avalanche.cli.parsing import Commands, given, settings_options
+from ccrl_avalanche.cli.parsing import Commands, given, options_from
+from ccrl_avalanche.experiments.settings import Settings, View
 
 SPECS = "A strategy, stream or model is NAME, module:Class or file.py:Class, with options as in 'gem[margin=0.5]'."
 
@@ -29,18 +30,18 @@ class Notices(logging.Handler):
 
 
 @main.command(epilog=SPECS)
-@settings_options()
+@options_from(Settings)
 @click.option("--out", type=click.Path(path_type=Path), help="The run's folder. By default a new one under runs/.")
 def run(out: Path | None, **options: Any) -> None:
     """Train one model on one stream, and score it after every domain."""
     from ccrl_avalanche.experiments.job import Job
 
-    Job(**given(options))  # most faults show here, before PyTorch loads
+    job = Job(**given(options))  # most faults show here, before PyTorch loads
 
     from ccrl_avalanche.cli.tables import print_run
-    from ccrl_avalanche.experiments.runner import run
+    from ccrl_avalanche.experiments.runner import execute
 
-    print_run(run(**given(options), out=out))
+    print_run(execute(job, out))
 
 
 @main.command(name="list", epilog=SPECS)
@@ -63,3 +64,54 @@ def check(strategy: str, model: str) -> None:
     print_findings(findings)
     if any(finding.outcome == "failed" for finding in findings):
         raise SystemExit(1)
+
+
+@main.command(epilog=SPECS)
+@click.argument("suite", required=False)
+@options_from(Settings, repeatable=True)
+@click.option("--seeds", type=int, help="How many seeds, counted up from --seed.  [default: the suite's, or 5]")
+@click.option("--jobs", type=int, help="Runs at once.  [default: one for each core; no limit with --slurm]")
+@click.option("--slurm", is_flag=True, help="Submit the runs as a SLURM job array, and wait for them.")
+@click.option("--partition", help="SLURM partition.")
+@click.option("--minutes", type=int, help="SLURM time limit of a run, after which it is requeued.  [default: 60]")
+@click.option("--memory-gb", type=float, help="SLURM memory of a run.  [default: 4]")
+@click.option("--gpus", type=int, help="SLURM GPUs of a run.  [default: 0]")
+@click.option("--sbatch", multiple=True, metavar="KEY=VALUE", help="Any other sbatch option, as in account=lab.")
+@click.option("--out", type=click.Path(path_type=Path), required=True, help="The comparison's folder.")
+def compare(suite: str | None, slurm: bool, **options: Any) -> None:
+    """Run a grid over seeds, and report on it.
+
+    SUITE is a TOML file, or a name from `ccrl-bench list`. Here, repeating an option tries each of its
+    values, and options win over the suite's. Repeat the command to resume.
+    """
+    from ccrl_avalanche.cli.tables import print_comparison
+    from ccrl_avalanche.experiments.comparison import compare
+
+    values = given(options)
+    wanted = {
+        name: values.pop(name) for name in ("partition", "minutes", "memory_gb", "gpus", "sbatch") if name in values
+    }
+    if wanted and not slurm:
+        raise click.UsageError(f"--{next(iter(wanted)).replace('_', '-')} needs --slurm")
+    if slurm:
+        from ccrl_avalanche.experiments.cluster import Slurm
+
+        wanted["sbatch"] = {
+            key: value or True for key, _, value in (s.partition("=") for s in wanted.get("sbatch", ()))
+        }
+        values["slurm"] = Slurm(**wanted)
+    results = compare(suite, **values)
+    print_comparison(results, values["out"])
+    if results.failures:
+        raise SystemExit(1)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@options_from(View)
+def report(folder: Path, **options: Any) -> None:
+    """Write a comparison's page, figures and tables again, with no training."""
+    from ccrl_avalanche.cli.tables import print_comparison
+    from ccrl_avalanche.experiments.comparison import report
+
+    print_comparison(report(folder, **given(options)), folder)

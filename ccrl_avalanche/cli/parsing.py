@@ -1,12 +1,12 @@
 """Command-line options derived from `Settings`, and errors in one line."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from ccrl_avalanche.errors import CCRLError
-from ccrl_avalanche.experiments.settings import Settings
+from ccrl_avalanche.experiments.settings import Declared
 
 
 class Commands(click.Group):
@@ -26,12 +26,14 @@ class Commands(click.Group):
             raise SystemExit(130) from None
 
 
-def settings_options(*, repeatable: Collection[str] = ()) -> Callable[[Any], Any]:
+def options_from(settings: type[Declared], *, repeatable: bool = False) -> Callable[[Any], Any]:
     """One option for each setting. Values stay text here, since `Settings` converts and checks them."""
 
     def decorate(command: Any) -> Any:
-        for name, field in reversed(Settings.model_fields.items()):
-            shape: dict[str, Any] = {"multiple": name in repeatable or get_origin(field.annotation) is tuple}
+        for name, field in reversed(settings.model_fields.items()):
+            shape: dict[str, Any] = {
+                "multiple": (repeatable and name != "seed") or get_origin(field.annotation) is tuple
+            }
             if field.annotation is bool:
                 shape = {"is_flag": True, "default": None}
             elif get_origin(field.annotation) is Literal:

@@ -2,19 +2,22 @@
 
 import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args, get_origin
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.folder import Run
 from ccrl_avalanche.experiments.options import REQUIRED, Option, options_of
 from ccrl_avalanche.experiments.registry import GROUPS, Spec, registered
+from ccrl_avalanche.experiments.suite import Suite, shipped_suites
 
 if TYPE_CHECKING:
     from ccrl_avalanche.experiments.contract import Finding
+    from ccrl_avalanche.experiments.tidy import Results
 
 BOUND = "a bound: it reads every earlier row"
 
@@ -61,6 +64,28 @@ def print_components() -> None:
             note = f" ({BOUND})" if getattr(cls, "reads", None) == "everything" else ""
             table.add_row(name, "\n".join([summary + note, *map(_describe, options_of(kind, cls).values())]))
         console().print(table)
+    suites = Table("suite", "what it shows", box=box.SIMPLE_HEAD)
+    for name in shipped_suites():
+        suites.add_row(name, Suite.of(name, None, {}).title)
+    console().print(suites)
+
+
+def print_comparison(results: "Results", folder: Path) -> None:
+    from ccrl_avalanche.experiments.report.problems import problems
+    from ccrl_avalanche.experiments.report.tables import ranking, summary
+    from ccrl_avalanche.experiments.tidy import PAGE
+
+    out = console()
+    for problem in problems(results.table, results.view.latent):
+        header, *rows = ranking(problem)
+        table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+        for row in rows:
+            table.add_row(*row)
+        scope = f", latent {results.view.latent} alone" if results.view.latent else ""
+        out.print(f"\n{problem.name}{scope}", table, summary(problem), sep="\n")
+    for name, error in results.failures:
+        out.print(f"No result: {name}: {error.partition(chr(10))[0]}", soft_wrap=True)
+    out.print(f"\nMeans over seeds ± 95% intervals. The report is {folder / PAGE}", soft_wrap=True)
 
 
 def print_findings(findings: Sequence["Finding"]) -> None:

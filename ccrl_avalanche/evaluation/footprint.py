@@ -53,12 +53,12 @@ def row_hashes(x: np.ndarray) -> np.ndarray:
     return bits @ np.random.default_rng(0).integers(2**63, size=x.shape[-1], dtype=np.uint64)
 
 
-def rows_held(arrays: Iterable[np.ndarray], known: np.ndarray, columns: int) -> int:
-    """How many of the rows with hashes `known` appear in the arrays, along either of their last two axes."""
+def held_hashes(arrays: Iterable[np.ndarray], known: np.ndarray, columns: int) -> np.ndarray:
+    """Which of the rows with hashes `known` appear in the arrays, along either of their last two axes."""
     hashes = [np.empty(0, np.uint64)]
     for array in arrays:
         if array.dtype.kind == "f" and array.size:
             layouts = [array, array.swapaxes(-1, -2)] if array.ndim > 1 else [array.reshape(-1)]
             hashes += [row_hashes(layout) for layout in layouts if layout.shape[-1] == columns]
-    found = np.concatenate(hashes)
-    return int(pd.Index(found).unique().isin(known).sum())
+    found = pd.Index(np.concatenate(hashes)).unique()
+    return found[found.isin(known)].to_numpy()

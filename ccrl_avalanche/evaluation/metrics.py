@@ -11,7 +11,7 @@ from avalanche.evaluation.metric_results import MetricValue
 
 from ccrl_avalanche.data.stream import Rows, pool
 from ccrl_avalanche.errors import TrainingError
-from ccrl_avalanche.evaluation.footprint import held_arrays, row_hashes, rows_held
+from ccrl_avalanche.evaluation.footprint import held_arrays, held_hashes, row_hashes
 from ccrl_avalanche.evaluation.scores import score
 from ccrl_avalanche.training.strategy import Strategy
 
@@ -115,6 +115,6 @@ class Cost(DomainMetric):
         return {name: value for figures in own for name, value in figures.items()} | {
             "train_seconds": self.trainer.seconds,
             "compile_seconds": compiler.seconds if compiler else 0.0,
-            "stored_rows": rows_held(arrays, self.known, self.columns),
+            "stored_rows": len(held_hashes(arrays, self.known, self.columns)),
             "stored_bytes": sum(array.nbytes for array in arrays),
         }

@@ -32,7 +32,7 @@ def predict_curve(x: np.ndarray, y: np.ndarray, new_x: np.ndarray) -> np.ndarray
 
 
 def explained(inputs: np.ndarray, targets: np.ndarray) -> float:
-    """Held-out R² of ridge regression on linear and Gaussian-kernel features: the mean over targets, each at least 0."""
+    """Held-out R² of ridge regression on linear and Gaussian-kernel features, averaged over targets. At least 0."""
     fit, held = halves(len(inputs))
     inputs = inputs[:, np.ptp(inputs[fit], axis=0) > 0]
     if inputs.shape[1] == 0:

@@ -72,13 +72,13 @@ def score(
     if truth.shape[1] == 0:
         raise InputError("true has no columns, so there is nothing to score")
     groups = _rows_by_domain(labels)
-    own = recovery(estimate, truth, labels)
-    scores = _means("mcc{}", own)
+    recovered = {"mcc": recovery(estimate, truth, labels)}
     if observed is not None:
-        scores |= _means("floor_mcc{}", recovery(_table("observed", observed, len(labels)), truth, labels))
+        recovered["floor_mcc"] = recovery(_table("observed", observed, len(labels)), truth, labels)
+    scores = {name: value for kind, each in recovered.items() for name, value in _means(kind, each).items()}
     if estimated_invariant is not None:
         everything = np.hstack([estimate, _table("estimated_invariant", estimated_invariant, len(labels))])
-        scores |= _means("all_latents_mcc{}", recovery(everything, truth, labels))
+        scores |= _means("all_latents_mcc", recovery(everything, truth, labels))
     domain_means = np.array([truth[rows].mean(0) for rows in groups])[labels]
     scores["label_only_mcc"] = recovery(domain_means, truth, labels).pooled.mean()
     scores["pearson_mcc"] = plain_mcc(estimate, truth)
@@ -87,13 +87,14 @@ def score(
     if true_invariant is not None and estimate.shape[1]:
         invariant = _table("true_invariant", true_invariant, len(labels))
         scores["leakage"] = float(np.mean([explained(invariant[rows], estimate[rows]) for rows in groups]))
-    for i in range(truth.shape[1]):
-        scores |= {f"mcc_latent_{i + 1}": own.pooled[i], f"mcc_within_latent_{i + 1}": own.within[i]}
+    for kind, each in recovered.items():
+        for i, (pooled, within) in enumerate(zip(each.pooled, each.within, strict=True), 1):
+            scores |= {f"{kind}_latent_{i}": pooled, f"{kind}_within_latent_{i}": within}
     return {name: float(value) for name, value in scores.items()}
 
 
 def _means(name: str, scores: Recovery) -> dict[str, float]:
-    return {name.format(""): scores.pooled.mean(), name.format("_within"): scores.within.mean()}
+    return {name: scores.pooled.mean(), f"{name}_within": scores.within.mean()}
 
 
 def _rows_by_domain(domain: np.ndarray) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.options import build
 from ccrl_avalanche.experiments.registry import Spec, registered
-from ccrl_avalanche.files import LOCK, PARTIAL, locked, read_json, write_json
+from ccrl_avalanche.files import locked, read_json, require_own, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,9 +39,8 @@ def claim(folder: Path, identity: Mapping[str, Any], details: Mapping[str, Any])
 
 
 def _check_free(folder: Path, identity: Mapping[str, Any]) -> None:
+    require_own(folder, CONFIG, "run")
     if not (folder / CONFIG).exists():
-        if folder.is_dir() and any(file.name not in (LOCK, CONFIG + PARTIAL) for file in folder.iterdir()):
-            raise InputError(f"{folder} is not empty and holds no run; choose another folder")
         return
     config = _config(folder)
     differences = [key for key, value in identity["settings"].items() if config["settings"].get(key) != value]

@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,21 +19,39 @@ from ccrl_avalanche.experiments.registry import Kind, Spec
 from ccrl_avalanche.experiments.settings import Settings
 
 
+@dataclass(frozen=True)
+class Data:
+    domains: list[Domain]
+    arguments: dict[str, Any] | None
+    digest: str
+
+
 class Job:
     """Takes what `run` takes. A strategy, stream or model may be text or, from Python, a class or an object."""
 
-    def __init__(self, strategy: Any, stream: Any, model: Any = "vae", **values: Any) -> None:
+    def __init__(
+        self, strategy: Any, stream: Any, model: Any = "vae", *, like: "Job | None" = None, **values: Any
+    ) -> None:
         several = list(strategy) if isinstance(strategy, list | tuple) else [strategy]
         given = Settings.of(strategy=[_name(s) for s in several], stream=_name(stream), model=_name(model), **values)
         self.strategies = [_parse("strategy", one) for one in several]
         self.stream, self.model = _parse("stream", stream), _parse("model", model)
-        self.domains, self.stream_arguments = _domains(self.stream, given)
+        self.data_key = given.data_key
+        self.data: Data = like.data if like and like.data_key == self.data_key else _data(self.stream, given)
+        self.domains = self.data.domains
         first = self.domains[0].train
         shape = {"changing": first.changing.shape[1], "latents": first.changing.shape[1] + first.invariant.shape[1]}
         for name in given.model_fields_set & shape.keys():
             if getattr(given, name) != shape[name]:
                 raise InputError(f"{name}={getattr(given, name)} was asked for, but {given.stream} has {shape[name]}")
         self.settings = given.model_copy(update=shape)
+
+    @classmethod
+    def many(cls, runs: Iterable[Mapping[str, Any]]) -> Iterator["Job"]:
+        """Neighbours on the same data generate it once."""
+        job = None
+        for values in runs:
+            yield (job := cls(**values, like=job))
 
     @property
     def from_text(self) -> bool:
@@ -46,7 +65,7 @@ class Job:
         return {
             "settings": self.settings.model_dump(mode="json"),
             "versions": versions(),
-            "data": data_digest(self.domains),
+            "data": self.data.digest,
             "source": source_digest(place for spec in specs for place in spec.sources()),
             "compiler": compiler_found(),
             "objects": None if self.from_text else uuid.uuid4().hex,
@@ -63,7 +82,7 @@ class Job:
 
 def load_stream(stream: Any, **settings: Any) -> list[Domain]:
     """The domains that a run with these settings would get, as arrays, in their order of arrival."""
-    return _domains(_parse("stream", stream), Settings.of(strategy="naive", stream=_name(stream), **settings))[0]
+    return Job("naive", stream, **settings).domains
 
 
 def make(kind: Kind, part: Any, supplied: Mapping[str, Any]) -> tuple[Any, dict[str, Any] | None]:
@@ -83,8 +102,8 @@ def _parse(kind: Kind, part: Any) -> Any:
     return Spec.parse(kind, part) if isinstance(part, str) else part
 
 
-def _domains(part: Any, settings: Settings) -> tuple[list[Domain], dict[str, Any] | None]:
-    seed = settings.seed if settings.data_seed is None else settings.data_seed
+def _data(part: Any, settings: Settings) -> Data:
+    seed = settings.stream_seed
     stream, arguments = make("stream", part, {"latents": settings.latents, "changing": settings.changing, "seed": seed})
     if not isinstance(stream, Stream):
         raise InputError(f"{settings.stream} is not a stream: derive it from ccrl_avalanche.Stream")
@@ -103,4 +122,4 @@ def _domains(part: Any, settings: Settings) -> tuple[list[Domain], dict[str, Any
                 raise InputError(f"the {split} rows of {where} have other columns than the first domain's")
             if len(rows.x) < FEWEST_ROWS:
                 raise InputError(f"{where} has {len(rows.x)} {split} rows, and needs {FEWEST_ROWS}")
-    return domains, arguments
+    return Data(domains, arguments, data_digest(domains))

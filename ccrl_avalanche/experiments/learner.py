@@ -34,7 +34,7 @@ class Learner:
         settings = job.settings
         device = _device(settings.device)
         self.benchmark = as_benchmark(job.domains)
-        self.arguments: dict[str, Any] = {"stream": job.stream_arguments, "strategy": []}
+        self.arguments: dict[str, Any] = {"stream": job.data.arguments, "strategy": []}
         with seeded(settings.training_seed):
             model = self._model().to(device)
             optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)

@@ -45,7 +45,12 @@ def run(
     also be a function from the optimiser to a plugin, or a list of any of these. `loggers` are Avalanche
     loggers to add. If `out` holds this same run, it is resumed or, if finished, returned.
     """
-    job = Job(strategy, stream, model, **settings)
+    return execute(Job(strategy, stream, model, **settings), out, loggers, progress=progress, plots=plots)
+
+
+def execute(
+    job: Job, out: str | PathLike[str] | None, loggers: Sequence[Any] = (), *, progress: bool = True, plots: bool = True
+) -> Run:
     folder = Path("runs", job.name) if out is None else Path(out)
     with using_threads(job.settings.threads):
         learner = Learner(job)

@@ -10,12 +10,33 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 DomainCount = Annotated[int, Field(ge=1, le=1000)]
 
 
-class Settings(BaseModel):
-    """The defaults are the paper's."""
-
+class Declared(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    strategy: tuple[str, ...] = Field(min_length=1, description="How to learn continually. Repeat it to compose.")
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Validate, and report the first fault in one line."""
+        for name in values.keys() - cls.model_fields.keys():
+            raise unknown("setting", name, cls.model_fields)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+
+
+class View(Declared):
+    """What a comparison's report shows."""
+
+    latent: int | None = Field(None, ge=1, description="Report the scores of this true latent alone.")
+    scatter: bool = Field(False, description="Add each method's true-against-estimated grid.")
+
+
+class Settings(Declared):
+    """The defaults are the paper's."""
+
+    strategy: tuple[str, ...] = Field(
+        min_length=1, description="How to learn continually. Repeated in a run, it composes."
+    )
     stream: str = Field(description="Where the domains come from.")
     model: str = Field("vae", description="What is trained.")
     domains: DomainCount = Field(9, description="Domains that arrive.")
@@ -58,19 +79,26 @@ class Settings(BaseModel):
             raise ValueError(f"score_domains={self.score_domains} is fewer than the {self.domains} domains trained on")
         return self
 
-    @classmethod
-    def of(cls, **values: Any) -> Self:
-        """Validate, and report the first fault in one line."""
-        for name in values.keys() - cls.model_fields.keys():
-            raise unknown("setting", name, cls.model_fields)
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
-
     @property
     def training_seed(self) -> int:
         return self.seed if self.init_seed is None else self.init_seed
+
+    @property
+    def stream_seed(self) -> int:
+        return self.seed if self.data_seed is None else self.data_seed
+
+    @property
+    def data_key(self) -> tuple[Any, ...]:
+        """Runs that agree on this get the same rows."""
+        return (
+            self.stream,
+            self.latents,
+            self.changing,
+            self.domains,
+            self.score_domains,
+            self.order_seed,
+            self.stream_seed,
+        )
 
     def scores_after(self, domains: int) -> bool:
         return not self.score_at or domains in self.score_at or domains == self.domains

@@ -85,9 +85,14 @@ class LatentModel(MultiTaskModule):
 
     def own_parameters(self, domain: Tensor) -> tuple[Tensor, Tensor]:
         """Stack the parameters of the domains present, and index them by row. An unseen domain has the start's."""
-        present, index = domain.unique(return_inverse=True)
+        first, last = map(int, domain.aminmax())
+        if first == last:  # the usual case, and unique would sort
+            present, index = [first], torch.zeros_like(domain)
+        else:
+            labels, index = domain.unique(return_inverse=True)
+            present = labels.tolist()
         known = len(self.domains)
-        own = torch.stack([self.domains[u] if u < known else self._fresh_domain() for u in present.tolist()])
+        own = torch.stack([self.domains[u] if u < known else self._fresh_domain() for u in present])
         return own, index.to(own.device)
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:

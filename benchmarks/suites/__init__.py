@@ -1,0 +1,1 @@
+"""The paper's experiments, and three of ours, as TOML suites for `ccrl-bench compare`."""

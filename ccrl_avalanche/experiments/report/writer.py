@@ -1,0 +1,67 @@
+"""Writes a comparison's page, PDF figures, LaTeX table and tidy CSV."""
+
+import base64
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from ccrl_avalanche.experiments.folder import Run
+from ccrl_avalanche.experiments.plots import scatter_grid
+from ccrl_avalanche.experiments.report import figures, latex, tables
+from ccrl_avalanche.experiments.report.problems import Problem, problems
+from ccrl_avalanche.experiments.tidy import FIGURES, LATEX, PAGE, RUNS, TABLE, Results
+from ccrl_avalanche.files import write_atomically
+
+
+def write_report(folder: Path, results: Results) -> None:
+    found = problems(results.table, results.view.latent)
+    (folder / FIGURES).mkdir(exist_ok=True)
+    for stale in (folder / FIGURES).glob("problem*-*.pdf"):
+        stale.unlink()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        sections = [_section(folder, number, problem, results.view.scatter) for number, problem in enumerate(found, 1)]
+    scope = f", latent {results.view.latent} alone" if results.view.latent else ""
+    missing = f" Runs with no result: {len(results.failures)}." if results.failures else ""
+    captions = [f"{problem.name}{scope}. Means over seeds, with 95% intervals.{missing}" for problem in found]
+    write_atomically(folder / LATEX, latex.document(zip(captions, map(tables.ranking, found), strict=True)))
+    write_atomically(folder / TABLE, results.csv())
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    content = {"title": results.title, "latent": results.view.latent, "failures": results.failures}
+    write_atomically(folder / PAGE, pages.get_template("page.html.jinja").render(content, sections=sections))
+
+
+def _section(folder: Path, number: int, problem: Problem, scatter: bool) -> dict[str, Any]:
+    drawn = {
+        "curves": ("Against domains", figures.curves(problem)),
+        "costs": ("Against time and memory", figures.costs(problem)),
+    }
+    if scatter:
+        drawn |= {f"scatter{i}": item for i, item in enumerate(_scatters(folder, problem), 1)}
+    embedded = []
+    for name, (heading, figure) in drawn.items():
+        picture = io.BytesIO()
+        figure.savefig(picture, format="svg", dpi=110)
+        figure.set_layout_engine("none")  # laid out once
+        figure.savefig(folder / FIGURES / f"problem{number}-{name}.pdf", dpi=200)
+        embedded.append((heading, "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()))
+    return {
+        "name": problem.name,
+        "ranking": tables.ranking(problem),
+        "against_floor": tables.against_floor(problem) if problem.has_truth else None,
+        "between": tables.between_methods(problem),
+        "summary": tables.summary(problem),
+        "figures": embedded,
+    }
+
+
+def _scatters(folder: Path, problem: Problem) -> Iterator[tuple[str, Figure]]:
+    """Of each method's first seed, never its best, and only while the run folders are there."""
+    for method in problem.methods:
+        first = method.rows.sort_values("seed").iloc[0]
+        if (run := folder / RUNS / Path(first["run"]).name).is_dir():
+            yield f"{method.label}, seed {first['seed']}: true against estimated", scatter_grid(Run(run).latents)

@@ -1,0 +1,106 @@
+"""Runs in other processes, on this machine. A run that crashes takes nothing else with it."""
+
+import logging
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from joblib import Parallel, delayed
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from ccrl_avalanche.errors import CCRLError, InputError
+from ccrl_avalanche.experiments.job import Job
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One run of a comparison. Calling it gives None, or what went wrong."""
+
+    values: dict[str, Any]
+    folder: Path
+
+    def __call__(self) -> str | None:
+        from ccrl_avalanche.experiments.runner import execute
+
+        try:
+            job = Job(**self.values)
+            if job.name != self.folder.name:
+                raise InputError("its source, data or libraries differ from those that the comparison began with")
+            execute(job, self.folder, progress=False, plots=False)
+        except (CCRLError, OSError) as error:
+            return str(error)
+        except (Exception, SystemExit) as error:
+            return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+        return None
+
+
+def rehearse(runs: Sequence[dict[str, Any]]) -> None:
+    """Build each run's model and plugins, so that a misspelt option is refused before anything trains."""
+    from ccrl_avalanche.experiments.learner import Learner
+
+    for values in runs:
+        Learner(Job(**values))
+
+
+class Workers:
+    """Each worker is a pool of one process: a shared pool would break as a whole when one process died."""
+
+    def __init__(self, count: int, threads: int) -> None:
+        self.threads = threads
+        self.pools = [self._start() for _ in range(count)]
+        self.idle: SimpleQueue[int] = SimpleQueue()
+        for slot in range(count):
+            self.idle.put(slot)
+        self.closed = False
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        slot = self.idle.get()
+        try:
+            return self.pools[slot].submit(function, *arguments).result()
+        except BrokenProcessPool:
+            if not self.closed:
+                self.pools[slot] = self._start()
+            return "its process died: it was killed, ran out of memory, or crashed"
+        finally:
+            self.idle.put(slot)
+
+    def finish(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, str | None]]:
+        parallel = Parallel(len(self.pools), backend="threading", batch_size=1, return_as="generator_unordered")
+        return parallel(delayed(lambda task: (task, self.call(task)))(task) for task in tasks)
+
+    def close(self) -> None:
+        self.closed = True
+        for pool in self.pools:
+            pool.shutdown(kill_workers=True)
+
+    def _start(self) -> ProcessPoolExecutor:
+        limits = dict.fromkeys(THREAD_VARIABLES, str(self.threads))
+        pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=limits)
+        pool.submit(_load_libraries)
+        return pool
+
+
+def _load_libraries() -> None:
+    import ccrl_avalanche.experiments.runner  # noqa: F401
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and never outlive it: an orphan would keep its run's folder locked."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.basicConfig(format="%(message)s")
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
