@@ -71,9 +71,7 @@ def alone(*args: Any, **kwargs: Any) -> dict[str, float]:
 @click.option("--domains", default=9, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def main(names: tuple[str, ...], cold: bool, stock_threads: int, **settings: int) -> None:
-    print(
-        "| strategy | stock s | our s | ratio | compiling s | ratio with it | scoring, plots and files s | peak GB | steps |"
-    )
+    print("| strategy | stock s | our s | ratio | compiling s | ratio with it | all else s | peak GB | steps |")
     print("| --- " * 9 + "|")
     baselines: dict[str, dict[str, float]] = {}
     for name in names or OURS:

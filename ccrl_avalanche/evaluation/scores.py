@@ -118,4 +118,6 @@ def _table(name: str, values: ArrayLike, rows: int) -> np.ndarray:
         raise InputError(f"{name} has shape {table.shape}, but there are {rows} domain labels")
     if not np.isfinite(table).all():
         raise InputError(f"{name} holds NaN or infinite values")
-    return table[:, None] if table.ndim == 1 else table
+    table = table[:, None] if table.ndim == 1 else table
+    # No score depends on a column's scale. A power of two changes no digit, and keeps squares from overflowing.
+    return np.ldexp(table, -np.frexp(np.abs(table).max(0))[1])

@@ -154,7 +154,7 @@ class Trial:
         return self._unless_same(
             lambda: self._train(learner, after=hide),
             "Its weights change when we erase the rows that it may not read. It reaches other domains through "
-            "the benchmark, or through a reference kept outside its own attributes.",
+            "their stream, or through a reference kept outside its own attributes.",
         )
 
     def restarts(self) -> str | None:

@@ -45,6 +45,7 @@ class Learner:
                 raise InputError(f"this {type(part).__name__} carries the state of an earlier run: make a new one")
             if isinstance(part, Strategy):
                 part.check_model(model)
+        model.check_plugins(self.plugins)
         model.compiler = Compiler() if self._compiles(model) else None
         self.trainer = Trainer(
             model=model,

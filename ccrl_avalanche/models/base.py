@@ -1,6 +1,6 @@
 """What every model provides, in the form that Avalanche and its stock plugins expect."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -55,6 +55,9 @@ class LatentModel(MultiTaskModule):
         """The starting value of a domain's own parameters. It must not be random."""
         return torch.zeros(1)
 
+    def check_plugins(self, plugins: Sequence[Any]) -> None:
+        """Raise `InputError`, with the reason, if these plugins together cannot train this model."""
+
     def outputs(self, x: Tensor) -> Tensor:
         """What distillation and MAS preserve: (rows, any), with no sampling."""
         return self.encode(x)
@@ -77,6 +80,8 @@ class LatentModel(MultiTaskModule):
             self.grow(max(experience.task_labels) + 1)
 
     def grow(self, domains: int) -> None:
+        # Stock online EWC pairs old and new parameters by position, so the new ones must come last.
+        self._modules["domains"] = self._modules.pop("domains")
         while len(self.domains) < domains:
             self.domains.append(nn.Parameter(self._fresh_domain()))
 

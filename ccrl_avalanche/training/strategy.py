@@ -30,6 +30,9 @@ class Strategy(SupervisedPlugin):
     replaces_loader = False
     """Whether it sets the rows of an epoch. Two such plugins cannot be composed."""
 
+    refits = False
+    """Whether it fits a flow by its own search, with none of the template's training steps."""
+
     def check_model(self, model: LatentModel) -> None:
         """Raise `InputError`, with the reason, if this strategy cannot train `model`."""
 

@@ -1,0 +1,73 @@
+"""Small runs, and plain autograd as an oracle."""
+
+import sys
+from pathlib import Path
+
+import torch
+from click.testing import CliRunner
+
+from ccrl_avalanche import Strategy, run
+from ccrl_avalanche.cli.main import main
+from ccrl_avalanche.experiments.job import Job
+from ccrl_avalanche.experiments.learner import Learner
+
+ROOT = Path(__file__).parents[1]
+COMMAND = str(Path(sys.executable).with_name("ccrl-bench"))
+STREAM = "mixed_gauss[rows=160,test_rows=40]"
+SMALL = {"domains": 3, "epochs": 2, "memory": 24, "batch_size": 64}
+FLAGS = ["--stream", STREAM, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]
+
+
+def learner(strategy, stream=STREAM, **settings):
+    return Learner(Job(strategy, stream, **SMALL | settings))
+
+
+def trained(strategy, **settings):
+    made = learner(strategy, **settings)
+    while made.learned < made.settings.domains:
+        made.learn_next()
+    return made
+
+
+def weights(strategy, **settings):
+    return flat(trained(strategy, **settings).trainer.model.parameters())
+
+
+def small_run(strategy="naive", stream=STREAM, **settings):
+    return run(strategy, stream, **{"progress": False, "plots": False} | SMALL | settings)
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def scores(result):
+    return {name: value for name, value in result.items() if not name.endswith("seconds")}
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def shared(model):
+    return [model.encoder.flat, model.decoder.flat]
+
+
+def gradient(loss, model):
+    return flat(torch.autograd.grad(loss, shared(model), retain_graph=True, materialize_grads=True))
+
+
+def loss_with(model, x, domain, noise):
+    return model.loss_terms(x, torch.stack(list(model.domains)), domain, noise).sum(1).mean()
+
+
+def spy(**callbacks):
+    """A plugin whose callbacks are functions of the template."""
+    methods = {name: lambda self, template, call=call, **kwargs: call(template) for name, call in callbacks.items()}
+    return type("Spy", (Strategy,), methods)()
+
+
+def without_noise(made):
+    """Make the loss a function of the rows alone, so that a test can compute it again."""
+    made.trainer.model.noise = lambda x: torch.zeros(*x.shape[:-1], 4)
+    return made
