@@ -88,7 +88,8 @@ def figure5a() -> list[list[str]]:
 
 
 def figure5b() -> list[list[str]]:
-    table, flow, one = load("figure5b"), load("figure5b-flow"), {"suffix": "_latent_1", "domain": 3}
+    table, flow = load("figure5b"), load("figure5b-flow")
+    one: dict[str, Any] = {"suffix": "_latent_1", "domain": 3}
     gem, joint = (by_seed(table, "mcc_latent_1", strategy=name, domain=3) for name in ("gem", "joint"))
     lead = Estimate.of(gem - joint)
     ours = [pair(table, strategy=name, **one) for name in ("gem", "joint")]
@@ -102,7 +103,7 @@ def table1() -> tuple[list[list[str]], list[list[str]]]:
     values = [["assumed n_s", "T", "paper", "GEM `mcc`", "GEM `mcc_within`", "floor", "flow", "verdict"]]
     for assumed, published in TABLE_1.items():
         for count, number in published.items():
-            where = {"model_changing": str(assumed), "domain": count}
+            where: dict[str, Any] = {"model_changing": str(assumed), "domain": count}
             ours, inside = (by_seed(table, score, **where) for score in ("mcc", "mcc_within"))
             cells = [Estimate.of(ours), Estimate.of(inside), pair(table, "floor_", **where), pair(flow, **where)]
             values.append([*map(str, (assumed, count, f"{number:.3f}", *cells)), within(Estimate.of(ours - number))])

@@ -24,7 +24,7 @@ class Evaluator(EvaluationPlugin):
     def log_to(self, loggers: Sequence[Any]) -> None:
         self.loggers = list(loggers)
         for name in INSIDE_A_STEP:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             measured = any(getattr(type(metric), name) is not getattr(PluginMetric, name) for metric in self.metrics)
             if not measured and not any(hasattr(logger, name) for logger in loggers):
                 setattr(self, name, lambda strategy, **kwargs: None)

@@ -1,19 +1,23 @@
 """Runs as a SLURM job array, through submitit."""
 
+import logging
 import shutil
+import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import submitit
-from submitit.core.utils import FailedJobError, UncompletedJobError
+from submitit.core.utils import FailedJobError
 
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.workers import Task
 
 ARRAY_SIZE = 1000  # SLURM's default MaxArraySize is 1001
 REQUEUES = 20
+LONGEST_PAUSE = 30
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Slurm:
             mem=f"{round(1024 * self.memory_gb)}M",
             cpus_per_task=threads,
             array_parallelism=at_once or ARRAY_SIZE,
-            additional_parameters=dict(self.sbatch),
+            additional_parameters={"requeue": True, **self.sbatch},
             **({"partition": self.partition} if self.partition else {}),
             **({"gres": f"gpu:{self.gpus}"} if self.gpus else {}),
         )
@@ -53,10 +57,8 @@ class Slurm:
             for start in range(0, len(tasks), ARRAY_SIZE):
                 part = tasks[start : start + ARRAY_SIZE]
                 waiting.update(zip(executor.submit_array([_Requeued(task) for task in part]), part, strict=True))
-            while waiting:
-                time.sleep(1)
-                for job in [job for job in waiting if job.done()]:
-                    yield waiting.pop(job), _outcome(job)
+            for job in _as_they_end(list(waiting)):
+                yield waiting.pop(job), _outcome(job)
         except FailedJobError as error:
             raise InputError(f"SLURM refused the jobs: {error}") from error
         finally:
@@ -71,11 +73,28 @@ class _Requeued(submitit.helpers.Checkpointable):
         self.task = task
 
     def __call__(self) -> str | None:
+        logging.getLogger("ccrl_avalanche").addHandler(logging.StreamHandler())
+        logging.getLogger("ccrl_avalanche").setLevel(logging.INFO)
         return self.task()
 
 
+def _as_they_end(jobs: list[submitit.Job]) -> Iterator[submitit.Job]:
+    """Asks squeue. submitit asks sacct, and without accounting would wait for ever on a job that was killed."""
+    pause, absent = 1.0, set[str]()
+    while jobs:
+        time.sleep(pause := min(1.1 * pause, LONGEST_PAUSE))
+        queue = subprocess.run(
+            ["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True
+        )
+        # A job counts as lost at its second absence, since its result may reach a shared disk late.
+        lost, absent = absent, set() if queue.returncode else {job.job_id for job in jobs} - set(queue.stdout.split())
+        for job in [job for job in jobs if job.paths.result_pickle.exists() or job.job_id in lost & absent]:
+            jobs.remove(job)
+            yield job
+
+
 def _outcome(job: submitit.Job) -> str | None:
-    try:
-        return job.result()
-    except (FailedJobError, UncompletedJobError):
-        return f"SLURM job {job.job_id} ended as {job.state}; see {job.paths.stderr}"
+    if job.paths.result_pickle.exists():
+        with suppress(FailedJobError):
+            return job.result()
+    return f"SLURM job {job.job_id} failed, was cancelled, or ran out of memory; see {job.paths.stderr}"

@@ -62,7 +62,9 @@ def compare(
     require_own(folder, MANIFEST, "comparison")
     entries = {job.name: (values, job.settings) for values, job in zip(plan.runs, Job.many(plan.runs), strict=True)}
     tasks = [Task(values, folder / RUNS / name) for name, (values, _) in entries.items()]
-    manifest = {name: {"settings": settings.model_dump(mode="json")} for name, (_, settings) in entries.items()}
+    manifest: dict[str, Any] = {
+        name: {"settings": settings.model_dump(mode="json")} for name, (_, settings) in entries.items()
+    }
     content = {"format": FORMAT, "title": plan.title, "view": plan.view.model_dump(), "runs": manifest}
     with locked(folder):
         pending = [task for task in tasks if not (task.folder / RESULT).exists()]

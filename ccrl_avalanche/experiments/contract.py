@@ -103,7 +103,7 @@ class Trial:
 
         job = self._job(self.rows)
         job.domains = [
-            Domain(*(replace(noise(rows), x=rows.x) for rows in (d.train, d.validation)), noise(d.test))
+            Domain(replace(noise(d.train), x=d.train.x), replace(noise(d.validation), x=d.validation.x), noise(d.test))
             for d in job.domains
         ]
         learner = Learner(job)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from ccrl_avalanche.experiments.settings import Settings
 
 SCORES = {"mcc": "MCC, pooled over domains", "mcc_within": "MCC within domains"}
-FLOOR_STYLE = {"color": "0.35", "linestyle": "--", "label": "floor (raw observations)"}
+FLOOR_STYLE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "label": "floor (raw observations)"}
 MOST_PANELS, MOST_POINTS = 8, 3000
 
 

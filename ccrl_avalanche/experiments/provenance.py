@@ -41,7 +41,7 @@ def data_digest(domains: Iterable[Domain]) -> str:
         for rows in vars(domain).values():
             for array in vars(rows).values():
                 digest.update(repr(array.shape).encode())
-                digest.update(np.ascontiguousarray(array, dtype=np.float32))
+                digest.update(np.ascontiguousarray(array, dtype=np.float32).data)
     return digest.hexdigest()
 
 

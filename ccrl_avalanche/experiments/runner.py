@@ -95,7 +95,7 @@ def _train(learner: Learner, folder: Path, loggers: list[Any], progress: bool, p
             resumable = resumable and _checkpoint(learner, folder, table)
     table.write()
     latents = scorer.latents()
-    np.savez(folder / layout.LATENTS, **latents)
+    np.savez(folder / layout.LATENTS, allow_pickle=False, **latents)
     save_state(folder / layout.MODEL, model_state(learner.trainer.model))
     if plots:
         plot_run(folder, settings, table.frame(), latents)

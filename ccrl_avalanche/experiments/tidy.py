@@ -52,7 +52,7 @@ def describe_run(settings: Mapping[str, Any]) -> str:
 
 def load_results(folder: Path) -> Results:
     """From the run folders if they are there, and otherwise from `results.csv`."""
-    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {"format": FORMAT, "runs": {}}
+    manifest: Any = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {"format": FORMAT, "runs": {}}
     if manifest["format"] > FORMAT:
         raise InputError(f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}: upgrade")
     runs = manifest["runs"]

@@ -38,7 +38,7 @@ class Task:
             execute(job, self.folder, progress=False, plots=False)
         except (CCRLError, OSError) as error:
             return str(error)
-        except (Exception, SystemExit) as error:
+        except Exception as error:  # not SystemExit, by which submitit leaves a job that it has requeued
             return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
         return None
 
@@ -66,6 +66,8 @@ class Workers:
         slot = self.idle.get()
         try:
             return self.pools[slot].submit(function, *arguments).result()
+        except SystemExit as error:
+            return f"it called exit({error.code!r})"
         except BrokenProcessPool:
             if not self.closed:
                 self.pools[slot] = self._start()

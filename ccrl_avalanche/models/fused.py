@@ -4,7 +4,7 @@ The kernel is traced from the model's own `loss_terms`. It takes a fixed block o
 compilation serves every batch size, memory size and strategy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -43,7 +43,7 @@ class FusedLoss:
         self.tensors = [tensor.contiguous() for tensor in self.state.values()]
         # A plugin may change a setting such as beta, or freeze a layer, and the trace has those built in.
         settings = [value for value in vars(model).values() if isinstance(value, int | float | str)]
-        self.key = (type(model), *settings, *self.trainable, *[(t.shape, t.dtype) for t in self.tensors])
+        self.key: Hashable = (type(model), *settings, *self.trainable, *[(t.shape, t.dtype) for t in self.tensors])
         self.ones = torch.ones(BLOCK, len(model.terms))
 
     def __call__(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor | None) -> list[Tensor]:
@@ -70,7 +70,7 @@ class FusedLoss:
     def _block(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor) -> list[Tensor]:
         assert self.model.compiler is not None
         inputs = [x.contiguous(), own, index, noise, weights.contiguous(), *self.tensors]
-        return self.model.compiler.kernel((self.key, own.shape, x.dtype), self._trace, inputs)(inputs)
+        return self.model.compiler.kernel((self.key, tuple(own.shape), x.dtype), self._trace, inputs)(inputs)
 
     def _trace(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor, *shared: Tensor) -> Any:
         state = dict(zip(self.state, shared, strict=True))

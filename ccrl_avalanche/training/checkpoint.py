@@ -65,7 +65,7 @@ def load_training_state(trainer: Trainer, plugins: Sequence[Any], state: dict[st
     trainer.optimizer.param_groups[0].update(state["optimizer"], params=list(parameters.values()))
     trainer.make_optimizer()  # or the template would take this for its first domain, and clear the moments
     trainer.optimizer.state.update({parameters[name]: moments for name, moments in state["moments"].items()})
-    vars(trainer.clock).update(state["clock"])
+    trainer.clock.__dict__.update(state["clock"])
     trainer.train_epochs, trainer.train_mb_size = state["epochs"], state["batch_size"]
     trainer.seconds = state["seconds"]
     for plugin, saved in zip(plugins, state["plugins"], strict=True):

@@ -34,7 +34,7 @@ def model_state(model: LatentModel) -> dict[str, Any]:
 
 
 def load_model_state(model: LatentModel, state: Mapping[str, Any]) -> LatentModel:
-    vars(model).update({name: value for name, value in state["attributes"].items() if name in vars(model)})
+    model.__dict__.update({name: value for name, value in state["attributes"].items() if name in vars(model)})
     model.restore(state["weights"])
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(name not in state["frozen"])

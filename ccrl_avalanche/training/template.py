@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from avalanche.training.templates import SupervisedTemplate
+from torch import Tensor
 
 from ccrl_avalanche.data.experiences import Batches, rows_of
 from ccrl_avalanche.errors import TrainingError
@@ -68,5 +69,6 @@ class Trainer(SupervisedTemplate):
         self.model.zero_grad()
         self.model.domains.requires_grad_(False)
 
-    def _rows(self) -> list[Any]:
-        return [tensor.to(self.device) for tensor in rows_of(self.experience)]
+    def _rows(self) -> tuple[Tensor, Tensor]:
+        x, domain = rows_of(self.experience)
+        return x.to(self.device), domain.to(self.device)
