@@ -47,7 +47,7 @@ class Natural:
 class Soap:
     """Adam in the eigenbases of each matrix's gradient (Vyas et al., 2024), for flows too large for `Natural`."""
 
-    REFRESH, DECAY, RATE = 20, 0.97, 0.02
+    REFRESH, DECAY, RATE = 20, 0.97, 0.12
 
     def __init__(self, objective: Objective, weights: Tensor) -> None:
         self.objective = objective

@@ -11,7 +11,7 @@ from ccrl_avalanche.models.flow.prior import SHAPE_SIZE, surprise
 
 # Nats a row. Where the count is inferred, a latent pays up to this much for having a prior in each domain.
 CHANGE_COST = 0.15
-SHAPE_DECAY = 0.002
+SHAPE_DECAY, CURVATURE_COST = 0.002, 0.015
 
 
 class Moments(NamedTuple):
@@ -58,12 +58,11 @@ class Objective:
         z, bends, matrices = self.stack.run(blocks, x.flatten(1))
         u, moments = self._standardise(z.unflatten(2, x.shape[1:]))
         change = moments.change()
-        if self.changing is None:
-            sharing = CHANGE_COST * (1 - (-change / CHANGE_COST).exp())
-        else:
-            sharing = change * ~self.first
+        # An invariant latent pays in full for differing by domain. With the count inferred, the charge levels off.
+        sharing = -CHANGE_COST * (-change / CHANGE_COST).expm1() if self.changing is None else change * ~self.first
         priors = surprise(u.flatten(2), shape).mean(2) + moments.variance.log().mean((2, 3)) / 2 + sharing
-        penalty = stiffness * _distortion(blocks["matrix"], matrices) + SHAPE_DECAY * shape.square().sum((0, 2, 3))
+        strain = _distortion(blocks["matrix"], matrices) + CURVATURE_COST * self.stack.curvature(blocks).sum(1)
+        penalty = stiffness * strain + SHAPE_DECAY * shape.square().sum((0, 2, 3))
         return priors.sum(1) - bends.mean(1) - matrices.sum(1) + penalty
 
     def gradient(self, weights: Tensor, x: Tensor, stiffness: Tensor) -> Tensor:

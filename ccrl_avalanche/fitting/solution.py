@@ -18,12 +18,18 @@ LEAST_CHANGE, CHANGE_ERRORS = 0.03, 2.0
 
 
 @dataclass(frozen=True)
-class Solution:
-    """One fitted flow. Whitened columns past `form.width` pass through it, with a standard normal prior."""
+class Fit:
+    """One flow. Whitened columns past `form.width` pass through it, with a standard normal prior."""
 
     form: Form
     weights: Tensor
     """The stack's weights, then the priors' shapes."""
+
+
+@dataclass(frozen=True)
+class Solution(Fit):
+    """A fit with its priors and its score."""
+
     changes: Tensor
     """Which outputs have a prior in each domain, (width,)."""
     location: Tensor

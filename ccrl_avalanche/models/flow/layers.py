@@ -5,6 +5,7 @@ vectorise. Weights of shape (starts, size, rows) give each row its own copy, and
 """
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -50,6 +51,10 @@ class Stack(Transform):
     def unbend(self, blocks: Blocks, layer: int, z: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def curvature(self, blocks: Blocks) -> Tensor:
+        """How far each bend is from straight, (starts, depth)."""
+        raise NotImplementedError
+
     def split(self, weights: Tensor) -> Blocks:
         """Views of (starts, size, ...) as named blocks of (starts, layers, ...)."""
         pieces = zip(self.shapes.items(), weights.split(self.sizes, 1), strict=True)
@@ -64,14 +69,31 @@ class Stack(Transform):
         bias = torch.zeros(starts, *self.shapes["bias"])
         return self.join({"matrix": matrix, "bias": bias, **self.fresh_bends(starts, generator)})
 
-    def doubled(self, weights: Tensor, generator: torch.Generator | None) -> Tensor:
-        """The same maps as weights of a stack twice as deep: a straight bend on random axes precedes each bend."""
-        old, new = self.split(weights), self.split(self.fresh(len(weights), generator).to(weights))
-        turn = new["matrix"][:, :-1]
-        before = new | {"matrix": turn @ old["matrix"][:, :-1], "bias": (turn @ old["bias"][..., None])[..., 0]}
-        after = old | {"matrix": turn.mT, "bias": new["bias"]}
-        blocks = {name: torch.stack([before[name], after[name]], 2).flatten(1, 2) for name in self.shapes}
-        return self.join(blocks | {"matrix": torch.cat([blocks["matrix"], old["matrix"][:, -1:]], 1)})
+    def rebuilt(self, weights: Tensor, plan: Sequence[int | None], generator: torch.Generator | None) -> Tensor:
+        """One start's weights for a stack of `len(plan)` layers.
+
+        The plan lists, in order, the layers whose bends stay, and None for each new, straight bend on random axes.
+        If every bend stays, the map is the same.
+        """
+        old = {name: block[0] for name, block in self.split(weights[None]).items()}
+        fresh = self.split(self.fresh(len(plan), generator).to(weights))
+        layers: list[Blocks] = []
+        identity = torch.eye(self.width).to(weights)
+        matrix, bias, absorbed = identity, identity[0] * 0, 0  # the affine map that the next layer has to include
+        for place, entry in enumerate(plan):
+            until = next((layer + 1 for layer in plan[place:] if layer is not None), self.depth)
+            for layer in range(absorbed, until):
+                matrix, bias = old["matrix"][layer] @ matrix, old["matrix"][layer] @ bias + old["bias"][layer]
+            absorbed = until
+            bend = {name: fresh[name][place, 0] if entry is None else old[name][entry] for name in self.shapes}
+            turn = bend["matrix"] if entry is None else identity
+            layers.append(bend | {"matrix": turn @ matrix, "bias": turn @ bias})
+            matrix, bias = turn.T, bias * 0
+        for later in old["matrix"][absorbed:]:
+            matrix = later @ matrix
+        blocks = {name: torch.stack([layer[name] for layer in layers]) for name in self.shapes}
+        blocks["matrix"] = torch.cat([blocks["matrix"], matrix[None]])
+        return self.join({name: block[None] for name, block in blocks.items()})[0]
 
     def run(self, blocks: Blocks, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The outputs, the bends' log-determinants (starts, rows), and each matrix's (starts, depth + 1)."""
@@ -98,7 +120,7 @@ class Hinges(Stack):
     """
 
     # Any sharper, and a knee settles between two rows, where the likelihood has no gradient to move it.
-    SHARPEST: ClassVar[float] = 0.004
+    SHARPEST: ClassVar[float] = 0.005
 
     def bend_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"angle": (self.depth, self.width), "log_knee": (self.depth, self.width)}
@@ -122,6 +144,10 @@ class Hinges(Stack):
     def unbend(self, blocks: Blocks, layer: int, z: Tensor) -> Tensor:
         cosh, sinh, knee = (part[:, layer] for part in self._bends(blocks))
         return z * cosh - (z * z + knee).sqrt() * sinh
+
+    def curvature(self, blocks: Blocks) -> Tensor:
+        # A smoothed absolute value: it leaves needless hinges straight, and so free to move where they are needed.
+        return (blocks["angle"].square() + 0.003).sqrt().flatten(2).sum(2)
 
     def _bends(self, blocks: Blocks) -> tuple[Tensor, Tensor, Tensor]:
         angle = blocks["angle"]
@@ -157,6 +183,9 @@ class Couplings(Stack):
     def unbend(self, blocks: Blocks, layer: int, z: Tensor) -> Tensor:
         kept, moved, shift, log_scale = self._couple(self._networks(blocks)[layer], z)
         return torch.cat([kept, moved / log_scale.exp() - shift], 1)
+
+    def curvature(self, blocks: Blocks) -> Tensor:
+        return blocks["outer"].square().flatten(2).sum(2)
 
     def _networks(self, blocks: Blocks) -> list[tuple[Tensor, Tensor, Tensor]]:
         return list(zip(_each(blocks["inner"]), blocks["offset"].unbind(1), _each(blocks["outer"]), strict=True))
