@@ -73,6 +73,8 @@ class Search:
         shallower, deeper = self._neighbours(best.form)
         if shallower and (turn % 3 == 2 or not deeper):
             return self._best([best, *self.batch(shallower[0], best)])
+        if deeper and large:  # one step: a large flow gains from more training alone, which would pass for depth
+            return self._best([best, *self.batch(deeper[0], best)])
         return self._deepen([best])
 
     def evolve(self, parent: Fit) -> Solution:
@@ -89,15 +91,16 @@ class Search:
         sample = self.sample
         objective = Objective(build(form, sample.generator), sample, self.changing)
         size = sum(objective.sizes)
-        count = 8 if size <= 200 else 5 if size <= 500 else 3 if size <= MOST_DENSE_WEIGHTS else 2
-        starts = (WITHOUT_PARENT if parent is None else WITH_PARENT)[:count]
+        large = size > MOST_DENSE_WEIGHTS
+        count = 2 if large else 8 if size <= 200 else 5 if size <= 500 else 3
+        starts = (WITHOUT_PARENT if parent is None else (HEATED, FRESH) if large else WITH_PARENT)[:count]
         fresh = objective.stack.fresh(count, sample.generator).to(sample.device)
         weights = torch.nn.functional.pad(fresh, (0, objective.sizes[1]))
         for row, start in zip(weights, starts, strict=True):
             if parent is not None and start.renewed < 1:
                 row.copy_(self._child(parent, form.depth, start.renewed))
         rate, stiffness = weights.new_tensor([(start.rate, start.stiffness) for start in starts]).T
-        steps = math.ceil(self.effort * (200 + 20 * form.depth))
+        steps = math.ceil(self.effort * max(250, 60 * form.depth) * (2 if large else 1))  # their steps achieve less
         return judge(objective, form, descend(objective, weights, rate, stiffness, steps), self.latents)
 
     def _child(self, parent: Fit, depth: int, renewed: float) -> Tensor:
