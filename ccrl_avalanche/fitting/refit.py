@@ -27,7 +27,7 @@ def refit(model: Flow, domains: Sequence[Split], *, warm: bool, effort: float = 
     generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
     sample = Sample(domains, model.latents, generator)
     changing = None if model.infers_changing else model.changing
-    search = Search(sample, model.latents, changing, model.layers, model.depth, effort)
+    search = Search(sample, model.latents, changing, model.layers, model.depth, effort, model.changing if warm else 0)
     if warm:
         solution = search.onward(Fit(model.form, _weights(model, sample.whitening)))
     else:

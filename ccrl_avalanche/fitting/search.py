@@ -42,7 +42,7 @@ WITHOUT_PARENT = (FRESH, LOOSE) * 4
 
 @dataclass(frozen=True)
 class Search:
-    """`changing=None` infers their number. `effort` scales the number of steps."""
+    """`changing=None` infers their number, which was `counted` before. `effort` scales the number of steps."""
 
     sample: Sample
     latents: int
@@ -50,6 +50,7 @@ class Search:
     layers: Kind | Literal["auto"] = "auto"
     depth: int | Literal["auto"] = "auto"
     effort: float = 1.0
+    counted: int = 0
 
     def afresh(self) -> Solution:
         """Try every kind and width of layer, each as deep as helps."""
@@ -101,7 +102,7 @@ class Search:
                 row.copy_(self._child(parent, form.depth, start.renewed))
         rate, stiffness = weights.new_tensor([(start.rate, start.stiffness) for start in starts]).T
         steps = math.ceil(self.effort * max(250, 60 * form.depth) * (2 if large else 1))  # their steps achieve less
-        return judge(objective, form, descend(objective, weights, rate, stiffness, steps), self.latents)
+        return judge(objective, form, descend(objective, weights, rate, stiffness, steps), self.latents, self.counted)
 
     def _child(self, parent: Fit, depth: int, renewed: float) -> Tensor:
         """Keep the parent's most bent layers, and put straight ones at random places among them.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccrl_avalanche.fitting.objective import CHANGE_COST, Moments, Objective
+from ccrl_avalanche.fitting.objective import Moments, Objective
 from ccrl_avalanche.models.flow.layers import Form
 from ccrl_avalanche.models.flow.prior import LOG_ROOT_TAU, surprise
 
@@ -15,6 +15,9 @@ from ccrl_avalanche.models.flow.prior import LOG_ROOT_TAU, surprise
 OUTLIER_SHARE = 1e-3
 # A latent changes if its own priors gain this many nats a held-out row, and this many standard errors.
 LEAST_CHANGE, CHANGE_ERRORS = 0.03, 2.0
+# Nats a row that a solution must gain for each changing latent more, or fewer, than were found before. A latent
+# that has changed once counts for good, but a flow can often mimic its change by bending between the domains.
+MORE_COST, FEWER_COST = 0.1, 0.05
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,12 @@ class Solution(Fit):
     loss: float
     """The negative log-likelihood of a whitened held-out row, averaged over domains."""
     cost: float
-    """`loss`, plus the charge for each changing latent where their number is inferred. The least cost wins."""
+    """`loss`, plus the charge for another count of changing latents, where it is inferred. The least cost wins."""
 
 
 @torch.no_grad()
-def judge(objective: Objective, form: Form, weights: Tensor, latents: int) -> list[Solution]:
-    """A solution for each start. One that has diverged has an infinite loss."""
+def judge(objective: Objective, form: Form, weights: Tensor, latents: int, counted: int = 0) -> list[Solution]:
+    """A solution for each start. One that has diverged has an infinite loss. `counted` latents changed before."""
     sample, (blocks, shape) = objective.sample, objective.unpack(weights[..., None])
     fitted = [objective.stack.run(blocks, rows[: form.width])[0] for rows in sample.fit]
     means = torch.stack([z.mean(2, keepdim=True) for z in fitted], 2)
@@ -68,7 +71,8 @@ def judge(objective: Objective, form: Form, weights: Tensor, latents: int) -> li
     log_density = bends + matrices.sum(1, keepdim=True) - surprises(priors).sum(1) - passed
     broad = math.log(OUTLIER_SHARE) - (x.square().log1p() + math.log(math.pi)).sum(0)
     losses = (-torch.logaddexp(log_density + math.log1p(-OUTLIER_SHARE), broad) @ share).nan_to_num(math.inf, math.inf)
-    costs = losses + (CHANGE_COST * changes.sum(1) if objective.changing is None else 0)
+    added = changes.sum(1) - counted
+    costs = losses + (torch.maximum(MORE_COST * added, -FEWER_COST * added) if objective.changing is None else 0)
     location, scale = priors.mean[..., 0].mT, priors.variance[..., 0].sqrt().mT
     starts = zip(weights, changes, location, scale, losses.tolist(), costs.tolist(), strict=True)
     return [Solution(form, *start) for start in starts]
