@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "ContinualICA": "factors.estimator",
     "Criterion": "models.base",
     "Domain": "data.stream",
     "InputError": "errors",
@@ -22,12 +23,16 @@ _HOMES = {
     "as_benchmark": "data.experiences",
     "check": "experiments.contract",
     "compare": "experiments.comparison",
+    "fit": "factors.commands",
+    "inspect": "factors.commands",
     "load_run": "experiments.folder",
     "load_stream": "experiments.job",
     "pool": "data.stream",
     "report": "experiments.comparison",
     "run": "experiments.runner",
     "score": "evaluation.scores",
+    "transform": "factors.commands",
+    "update": "factors.commands",
 }
 __all__ = list(_HOMES)
 

@@ -4,12 +4,16 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from ccrl_avalanche.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LOCK, PARTIAL = ".lock", ".partial"
 
@@ -32,9 +36,9 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def require_own(folder: Path, marker: str, kind: str) -> None:
+def require_own(folder: Path, marker: str, kind: str, leftovers: str = "") -> None:
     """Refuse a folder with someone else's files. `marker` is the first file that we write into ours."""
-    names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+    names = {file.name for file in folder.iterdir() if not fnmatch(file.name, leftovers)} if folder.is_dir() else set()
     if marker not in names and names - {LOCK, marker + PARTIAL}:
         raise InputError(f"{folder} is not empty and holds no {kind}; choose another folder")
 
@@ -64,3 +68,9 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from error
+
+
+def as_cell_text(cells: "pd.Series") -> "pd.Series":
+    """Put an apostrophe before text that a spreadsheet would compute. A plain number such as -5 stays as it is."""
+    risky = cells.str.match(r"[=+\-@\t\r]") & ~cells.str.fullmatch(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+    return cells.mask(risky, "'" + cells)

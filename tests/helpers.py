@@ -3,10 +3,12 @@
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 from click.testing import CliRunner
 
-from ccrl_avalanche import Strategy, run
+from ccrl_avalanche import Strategy, load_stream, pool, run
 from ccrl_avalanche.cli.main import main
 from ccrl_avalanche.experiments.job import Job
 from ccrl_avalanche.experiments.learner import Learner
@@ -72,3 +74,12 @@ def without_noise(made):
     """Make the loss a function of the rows alone, so that a test can compute it again."""
     made.trainer.model.noise = lambda x: torch.zeros(*x.shape[:-1], 4)
     return made
+
+
+def sites(domains=5, rows=300, seed=100, **settings):
+    """A table of four linear sensors in wild units, with a site and the true changing latents."""
+    stream = load_stream(f"gauss[rows={rows},test_rows=8]", domains=domains, seed=seed, **settings)
+    train, site = pool([domain.train for domain in stream])
+    x = np.hstack([train.changing, train.invariant]) @ np.random.default_rng(0).normal(size=(4, 4))
+    frame = pd.DataFrame(x * [1, 1e-3, 1e4, 1] + [0, 0, 1e6, -50], columns=list("abcd"))
+    return frame.assign(site=[f"site {u}" for u in site]), train.changing

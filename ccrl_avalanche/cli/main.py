@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ccrl_avalanche.cli import own_data
 from ccrl_avalanche.cli.parsing import Commands, given, options_from
 from ccrl_avalanche.experiments.settings import Settings, View
 
@@ -19,7 +20,7 @@ def main() -> None:
     """Compare continual-learning strategies on how well they identify the latent causes of data."""
     log = logging.getLogger("ccrl_avalanche")
     log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [Notices()], False
+    log.handlers = [Notices()]
 
 
 class Notices(logging.Handler):
@@ -115,3 +116,7 @@ def report(folder: Path, **options: Any) -> None:
     from ccrl_avalanche.experiments.comparison import report
 
     print_comparison(report(folder, **given(options)), folder)
+
+
+for command in (own_data.fit, own_data.update, own_data.transform, own_data.inspect):
+    main.add_command(command)

@@ -6,10 +6,25 @@ from typing import Any, Literal, get_args, get_origin
 import click
 
 from ccrl_avalanche.errors import CCRLError
-from ccrl_avalanche.experiments.settings import Declared
+from ccrl_avalanche.experiments.settings import FILES, Declared
+
+SEVERAL = ("strategy", "data", "score_at")
+METAVARS = {"data": "FILE...", "columns": "A,B", "truth": "A,B", "domain": "COLUMN", "domain_column": "COLUMN"}
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Read `--data a b`, which a shell makes of `--data *.csv`, as `--data a --data b`. Click cannot."""
+        spelt: list[str] = []
+        for word in args:
+            follows_a_file = spelt[-2:-1] == ["--data"] and not word.startswith("-")
+            spelt += ["--data", word] if follows_a_file else [word]
+        return super().parse_args(ctx, spelt)
 
 
 class Commands(click.Group):
+    command_class = Command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -31,19 +46,17 @@ def options_from(settings: type[Declared], *, repeatable: bool = False) -> Calla
 
     def decorate(command: Any) -> Any:
         for name, field in reversed(settings.model_fields.items()):
-            shape: dict[str, Any] = {
-                "multiple": (repeatable and name != "seed") or get_origin(field.annotation) is tuple
-            }
+            shape: dict[str, Any] = {"metavar": METAVARS.get(name, "NAME" if "str" in str(field.annotation) else "N")}
+            shape["multiple"] = name in SEVERAL or (repeatable and name not in ("seed", *FILES))
             if field.annotation is bool:
                 shape = {"is_flag": True, "default": None}
             elif get_origin(field.annotation) is Literal:
                 shape["metavar"] = "|".join(get_args(field.annotation))
-            else:
-                shape["metavar"] = "NAME" if field.annotation in (str, tuple[str, ...]) else "N"
-            silent = field.is_required() or field.default in (None, ()) or field.annotation is bool
+            silent = field.is_required() or field.default in (None, (), "files") or field.annotation is bool
             text = f"{field.description}" + ("" if silent else f"  [default: {field.default}]")
+            flag = "--" + name.removesuffix("_column").replace("_", "-")
             required = field.is_required() and not repeatable
-            command = click.option(f"--{name.replace('_', '-')}", help=text, required=required, **shape)(command)
+            command = click.option(flag, name, help=text, required=required, **shape)(command)
         return command
 
     return decorate

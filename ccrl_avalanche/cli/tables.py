@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.evaluation.stage import Stage
 from ccrl_avalanche.experiments.folder import Run
 from ccrl_avalanche.experiments.options import REQUIRED, Option, options_of
 from ccrl_avalanche.experiments.registry import GROUPS, Spec, registered
@@ -18,6 +19,7 @@ from ccrl_avalanche.experiments.suite import Suite, shipped_suites
 if TYPE_CHECKING:
     from ccrl_avalanche.experiments.contract import Finding
     from ccrl_avalanche.experiments.tidy import Results
+    from ccrl_avalanche.factors.diagnosis import Diagnosis
 
 BOUND = "a bound: it reads every earlier row"
 
@@ -41,9 +43,11 @@ def print_run(run: Run) -> None:
             "The floor scores the raw observations. Label only scores the domain's mean, with no learning either."
         )
     else:
-        out.print("No latent changes in this stream, so there is no MCC.")
+        out.print(f"There are no true changing latents, so no MCC. The held-out loss is {run['loss']:.3f}.")
     if settings["model_changing"] == "auto":
         out.print(f"Changing latents found: {run['model_changing']}.")
+    if "stage" in run:
+        out.print(f"Identifiability: {Stage(int(run['stage'])).verdict}")
     out.print(
         f"Trained in {run['train_seconds']:.1f} s, storing {run['stored_rows']:,} rows, {run['stored_bytes']:,} bytes."
     )
@@ -77,12 +81,8 @@ def print_comparison(results: "Results", folder: Path) -> None:
 
     out = console()
     for problem in problems(results.table, results.view.latent):
-        header, *rows = ranking(problem)
-        table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
-        for row in rows:
-            table.add_row(*row)
         scope = f", latent {results.view.latent} alone" if results.view.latent else ""
-        out.print(f"\n{problem.name}{scope}", table, summary(problem), sep="\n")
+        out.print(f"\n{problem.name}{scope}", _table(ranking(problem)), summary(problem), sep="\n")
     for name, error in results.failures:
         out.print(f"No result: {name}: {error.partition(chr(10))[0]}", soft_wrap=True)
     out.print(f"\nMeans over seeds ± 95% intervals. The report is {folder / PAGE}", soft_wrap=True)
@@ -93,6 +93,21 @@ def print_findings(findings: Sequence["Finding"]) -> None:
         console().print(
             f"{finding.outcome:<8}{finding.rule}" + (f"\n        {finding.reason}" if finding.reason else "")
         )
+
+
+def print_diagnosis(diagnosis: "Diagnosis", page: Path) -> None:
+    out = console()
+    out.print(diagnosis.verdict, _table(diagnosis.table()), sep="\n")
+    needs = [f"Domains needed: {need}" for need in diagnosis.needs]
+    lines = [diagnosis.control, f"Stage: {diagnosis.stage}", *needs, "The conditions are sufficient, not necessary."]
+    out.print(*filter(None, lines), f"The page, with each latent by domain, is {page}", sep="\n", soft_wrap=True)
+
+
+def _table(cells: list[list[str]]) -> Table:
+    table = Table(*(Column(name, overflow="fold") for name in cells[0]), box=box.SIMPLE_HEAD)
+    for row in cells[1:]:
+        table.add_row(*row)
+    return table
 
 
 def _describe(option: Option) -> str:

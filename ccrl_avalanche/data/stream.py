@@ -49,6 +49,12 @@ class Stream(ABC):
         """Return domain `index`, counted from 0. It depends on the options and the index alone."""
 
 
+class Measured(Stream):
+    """Real data: a fixed number of domains, in units of their own, with perhaps no known latents."""
+
+    domains: int
+
+
 def pool(parts: Sequence[Rows]) -> tuple[Rows, np.ndarray]:
     """Join several domains' rows, and give the position of each row's domain."""
     joined = Rows(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))

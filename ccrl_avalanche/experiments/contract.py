@@ -18,9 +18,9 @@ from ccrl_avalanche.evaluation.loggers import CsvLogger
 from ccrl_avalanche.evaluation.scorer import Scorer
 from ccrl_avalanche.experiments.job import Job
 from ccrl_avalanche.experiments.learner import Learner
-from ccrl_avalanche.experiments.runner import using_threads
 from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.checkpoint import load_state, load_training_state, save_state, training_state
+from ccrl_avalanche.training.seeding import using_threads
 from ccrl_avalanche.training.state import UnsavableError
 
 SMALL = {"domains": 3, "epochs": 2, "memory": 32, "batch_size": 64}

@@ -115,13 +115,15 @@ class Run(Mapping[str, float]):
         """Latents of new rows from any domain, the changing ones first."""
         import torch
 
-        rows = np.array(x, dtype=np.float32)
+        rows = np.array(x, dtype=np.float64)
         if rows.ndim != 2 or rows.shape[1] != self.model.observations:
             raise InputError(f"x has shape {rows.shape}, but must be (rows, {self.model.observations})")
         if not np.isfinite(rows).all():
             raise InputError("x holds NaN or infinite values")
+        if scaling := self.config["scaling"]:
+            rows = (rows - scaling["centre"]) / scaling["spread"]
         with torch.no_grad():
-            return self.model.encode(torch.from_numpy(rows)).numpy()
+            return self.model.encode(torch.from_numpy(rows).float()).numpy()
 
 
 def load_run(folder: str | PathLike[str], model_class: "type[LatentModel] | None" = None) -> Run:

@@ -5,32 +5,23 @@ import json
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_NUMBERS, Domain, Stream
+from ccrl_avalanche.data.stream import Domain, Stream
 from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.experiments.arrival import Data
 from ccrl_avalanche.experiments.options import build
-from ccrl_avalanche.experiments.provenance import compiler_found, data_digest, source_digest, versions
+from ccrl_avalanche.experiments.provenance import compiler_found, source_digest, versions
 from ccrl_avalanche.experiments.registry import Kind, Spec
-from ccrl_avalanche.experiments.settings import Settings
-
-
-@dataclass(frozen=True)
-class Data:
-    domains: list[Domain]
-    arguments: dict[str, Any] | None
-    digest: str
+from ccrl_avalanche.experiments.settings import FILES, Settings
 
 
 class Job:
     """Takes what `run` takes. A strategy, stream or model may be text or, from Python, a class or an object."""
 
     def __init__(
-        self, strategy: Any, stream: Any, model: Any = "vae", *, like: "Job | None" = None, **values: Any
+        self, strategy: Any, stream: Any = "files", model: Any = "vae", *, like: "Job | None" = None, **values: Any
     ) -> None:
         several = list(strategy) if isinstance(strategy, list | tuple) else [strategy]
         given = Settings.of(strategy=[_name(s) for s in several], stream=_name(stream), model=_name(model), **values)
@@ -39,12 +30,7 @@ class Job:
         self.data_key = given.data_key
         self.data: Data = like.data if like and like.data_key == self.data_key else _data(self.stream, given)
         self.domains = self.data.domains
-        first = self.domains[0].train
-        shape = {"changing": first.changing.shape[1], "latents": first.changing.shape[1] + first.invariant.shape[1]}
-        for name in given.model_fields_set & shape.keys():
-            if getattr(given, name) != shape[name]:
-                raise InputError(f"{name}={getattr(given, name)} was asked for, but {given.stream} has {shape[name]}")
-        self.settings = given.model_copy(update=shape)
+        self.settings = self.data.complete(given)
 
     @classmethod
     def many(cls, runs: Iterable[Mapping[str, Any]]) -> Iterator["Job"]:
@@ -80,7 +66,7 @@ class Job:
         return re.sub(r"[^\w-]", "_", "-".join(words))[:120] + f"-seed{s.seed}-{digest}"
 
 
-def load_stream(stream: Any, **settings: Any) -> list[Domain]:
+def load_stream(stream: Any = "files", **settings: Any) -> list[Domain]:
     """The domains that a run with these settings would get, as arrays, in their order of arrival."""
     return Job("naive", stream, **settings).domains
 
@@ -103,23 +89,8 @@ def _parse(kind: Kind, part: Any) -> Any:
 
 
 def _data(part: Any, settings: Settings) -> Data:
-    seed = settings.stream_seed
-    stream, arguments = make("stream", part, {"latents": settings.latents, "changing": settings.changing, "seed": seed})
+    supplied = settings.model_dump(include={"latents", "changing", *FILES}) | {"seed": settings.stream_seed}
+    stream, arguments = make("stream", part, supplied)
     if not isinstance(stream, Stream):
         raise InputError(f"{settings.stream} is not a stream: derive it from ccrl_avalanche.Stream")
-    order = list(range(settings.score_domains or settings.domains))
-    if settings.order_seed is not None:
-        order[: settings.domains] = np.random.default_rng(settings.order_seed).permutation(settings.domains).tolist()
-    first = stream.domain(order[0])
-    if len(order) * first.train.x.size > MOST_NUMBERS:
-        raise InputError(f"{len(order)} such domains would pass the limit of {MOST_NUMBERS:,} observed numbers")
-    domains = [first, *map(stream.domain, order[1:])]
-    widths = [array.shape[1] for array in vars(first.train).values()]
-    for position, domain in enumerate(domains, 1):
-        for split, rows in vars(domain).items():
-            where = f"domain {position} of {settings.stream}"
-            if [array.shape[1] for array in vars(rows).values()] != widths:
-                raise InputError(f"the {split} rows of {where} have other columns than the first domain's")
-            if len(rows.x) < FEWEST_ROWS:
-                raise InputError(f"{where} has {len(rows.x)} {split} rows, and needs {FEWEST_ROWS}")
-    return Data(domains, arguments, data_digest(domains))
+    return Data.of(stream, arguments, settings)

@@ -12,11 +12,11 @@ from pydantic.fields import FieldInfo
 
 from ccrl_avalanche.errors import InputError, unknown
 from ccrl_avalanche.experiments.registry import Kind
-from ccrl_avalanche.experiments.settings import explain
+from ccrl_avalanche.experiments.settings import FILES, explain
 
 FROM_THE_RUN: dict[Kind, tuple[str, ...]] = {
     "strategy": (),
-    "stream": ("latents", "changing", "seed"),
+    "stream": ("latents", "changing", "seed", *FILES),
     "model": ("observations", "latents", "changing"),
 }
 WORDS = {"none": None, "true": True, "false": False}

@@ -21,8 +21,8 @@ MOST_PANELS, MOST_POINTS = 8, 3000
 
 def plot_run(folder: Path, settings: Settings, metrics: pd.DataFrame, latents: Mapping[str, np.ndarray]) -> None:
     title = f"{' + '.join(settings.strategy)}, {settings.model} on {settings.stream}, seed {settings.seed}"
-    figures = {"scatter": scatter_grid(latents)}
-    if settings.changing:
+    figures = {"scatter": scatter_grid(latents)} if has_truth(latents) else {}
+    if latents["true"].shape[1]:
         figures["mcc"] = _curves(metrics.pivot(index="domain", columns="metric", values="value"), settings.changing)
     for name, figure in figures.items():
         figure.suptitle(title, parse_math=False)
@@ -37,6 +37,10 @@ def frame_scores(axes: Axes, score: str, changing: int, domains: int) -> None:
             axes.annotate(name, (count, 0.02), (3, 0), textcoords="offset points", color="0.4", fontsize="small")
     axes.set(xlabel="domains learned", ylabel=SCORES[score], ylim=(0, 1.02))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def has_truth(latents: Mapping[str, np.ndarray]) -> bool:
+    return bool(latents["true"].size or latents["true_invariant"].size)
 
 
 def scatter_grid(latents: Mapping[str, np.ndarray]) -> Figure:

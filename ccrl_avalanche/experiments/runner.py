@@ -2,16 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from avalanche.logging import TensorboardLogger
-from threadpoolctl import threadpool_limits
 
 from ccrl_avalanche.evaluation.loggers import CsvLogger
 from ccrl_avalanche.evaluation.progress import ProgressLogger
@@ -23,6 +21,7 @@ from ccrl_avalanche.experiments.learner import Learner
 from ccrl_avalanche.experiments.plots import plot_run
 from ccrl_avalanche.files import write_json
 from ccrl_avalanche.training.checkpoint import load_state, load_training_state, save_state, training_state
+from ccrl_avalanche.training.seeding import using_threads
 from ccrl_avalanche.training.state import UnsavableError, model_state
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def run(
     strategy: Any,
-    stream: Any,
+    stream: Any = "files",
     model: Any = "vae",
     *,
     out: str | PathLike[str] | None = None,
@@ -55,24 +54,18 @@ def execute(
     with using_threads(job.settings.threads):
         learner = Learner(job)
         compiled = learner.trainer.model.compiler is not None
-        details = {"arguments": learner.arguments, "reads": learner.reads, "compiled": compiled}
+        details = {
+            "arguments": learner.arguments,
+            "reads": learner.reads,
+            "compiled": compiled,
+            "scaling": job.data.scaling,
+        }
         with claim(folder, job.identity, details):
             if (folder / layout.RESULT).exists():
                 log.info("%s already holds this run, finished. Delete the folder to train again.", folder)
             else:
                 _train(learner, folder, list(loggers), progress, plots)
     return load_run(folder)
-
-
-@contextmanager
-def using_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _train(learner: Learner, folder: Path, loggers: list[Any], progress: bool, plots: bool) -> None:

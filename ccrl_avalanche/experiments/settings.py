@@ -1,13 +1,33 @@
 """Every setting of a run, declared once. The command line, suites and `config.json` derive from this."""
 
+import csv
+import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ccrl_avalanche.errors import InputError, unknown
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 DomainCount = Annotated[int, Field(ge=1, le=1000)]
+FILES = ("data", "columns", "domain_column", "truth")
+"""The settings that describe a user's files."""
+
+
+def _names(value: Any) -> Any:
+    """Text is a list with commas between, and quotes around any name that holds one."""
+    if isinstance(value, str):
+        return [name.strip() for name in next(csv.reader([value], skipinitialspace=True)) if name.strip()]
+    return () if value is None else value
+
+
+def _paths(value: Any) -> Any:
+    return [os.fspath(path) for path in ([value] if isinstance(value, str | os.PathLike) else value)]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+COLUMNS = "The measurements, as a,b,c. By default, every column of numbers that is no identifier or time."
+DOMAIN = "A column that splits the files into domains."
 
 
 class Declared(BaseModel):
@@ -31,16 +51,37 @@ class View(Declared):
     scatter: bool = Field(False, description="Add each method's true-against-estimated grid.")
 
 
+class FitSettings(Declared):
+    """How to learn from a user's files."""
+
+    domain: str | None = Field(None, description=DOMAIN)
+    columns: Names = Field((), description=COLUMNS)
+    latents: Annotated[int, Field(ge=1, le=64)] | Literal["auto"] = Field(
+        "auto", description="Latents in all, or auto."
+    )
+    changing: Annotated[int, Field(ge=0, le=64)] | Literal["auto"] = Field(
+        "auto", description="Latents whose distribution changes, or auto."
+    )
+    memory: int = Field(256, ge=8, description="Rows kept of each domain, for later updates.")
+    effort: float = Field(1.0, gt=0, le=100, description="Scales the number of steps in a fit.")
+    skip_incomplete: bool = Field(False, description="Leave out rows with a missing or infinite value, and count them.")
+    seed: Seed = Field(0, description="Seeds the fit.")
+
+
 class Settings(Declared):
     """The defaults are the paper's."""
 
     strategy: tuple[str, ...] = Field(
         min_length=1, description="How to learn continually. Repeated in a run, it composes."
     )
-    stream: str = Field(description="Where the domains come from.")
+    stream: str = Field("files", description="Where the domains come from, if not from the files of --data.")
     model: str = Field("vae", description="What is trained.")
-    domains: DomainCount = Field(9, description="Domains that arrive.")
-    latents: int = Field(4, ge=1, le=512, description="Latents in all.")
+    data: Annotated[tuple[str, ...], BeforeValidator(_paths)] = Field((), description="Your own files, in order.")
+    columns: Names = Field((), description=COLUMNS)
+    domain_column: str | None = Field(None, description=DOMAIN)
+    truth: Names = Field((), description="Columns that hold the true changing latents, for scoring alone.")
+    domains: DomainCount = Field(9, description="Domains that arrive. Of real data, all by default.")
+    latents: int = Field(4, ge=1, le=512, description="Latents in all. For real data, one a column by default.")
     changing: int = Field(2, ge=0, description="Latents whose distribution changes.")
     model_changing: Annotated[int, Field(ge=0)] | Literal["auto"] | None = Field(
         None, description="Changing latents that the model assumes, or auto. The true number by default."
@@ -73,11 +114,17 @@ class Settings(Declared):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if max(self.score_at, default=0) > self.domains:
-            raise ValueError(f"score_at={max(self.score_at)} is past the last of {self.domains} domains")
-        if self.score_domains is not None and self.score_domains < self.domains:
-            raise ValueError(f"score_domains={self.score_domains} is fewer than the {self.domains} domains trained on")
+        if (self.stream == "files") != bool(self.data):
+            raise ValueError("give a stream or data, not both" if self.data else "a stream is required, or data")
+        for name in FILES:
+            if getattr(self, name) and not self.data:
+                raise ValueError(f"{name} describes the files of data, and none were given")
         return self
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """`domain`, the command line's word, stands for `domain_column`."""
+        return super().of(**{"domain_column" if name == "domain" else name: value for name, value in values.items()})
 
     @property
     def training_seed(self) -> int:

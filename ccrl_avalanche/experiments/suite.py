@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ccrl_avalanche.errors import InputError, unknown
-from ccrl_avalanche.experiments.settings import Settings, View
+from ccrl_avalanche.experiments.settings import FILES, Settings, View
 
 MOST_RUNS = 20_000
-LIST_VALUED = ("score_at",)
+LIST_VALUED = ("score_at", *FILES, "domain")
 """A list for any other setting is an axis of the grid."""
 
 
@@ -75,7 +75,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _beside(suite: Path, values: dict[str, Any]) -> dict[str, Any]:
-    """A `file.py:Class` that lies beside the suite is found from any working folder."""
+    """Data files, and a `file.py:Class` that lies beside the suite, are found from any working folder."""
 
     def located(text: Any) -> Any:
         if isinstance(text, list):
@@ -83,6 +83,8 @@ def _beside(suite: Path, values: dict[str, Any]) -> dict[str, Any]:
         file, is_file, rest = str(text).partition(".py:")
         return f"{suite.parent / file}.py:{rest}" if is_file and (suite.parent / f"{file}.py").exists() else text
 
+    if data := values.get("data"):
+        values = values | {"data": [str(suite.parent / str(f)) for f in (data if isinstance(data, list) else [data])]}
     return {name: located(value) for name, value in values.items()}
 
 

@@ -10,16 +10,16 @@ import pandas as pd
 
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.folder import RESULT, Run
-from ccrl_avalanche.experiments.settings import Settings, View
-from ccrl_avalanche.files import read_json
+from ccrl_avalanche.experiments.settings import FILES, Settings, View
+from ccrl_avalanche.files import as_cell_text, read_json
 
 FORMAT = 1
 MANIFEST, TABLE, RUNS = "comparison.json", "results.csv", "runs"
 PAGE, LATEX, FIGURES = "report.html", "table.tex", "figures"
 SETTINGS = [name for name in Settings.model_fields if name not in ("score_at", "seed")]
 TEXT = [*SETTINGS, "reads", "run"]
-FORMULA_START = r"^(?=[=+\-@\t\r'])"
-"""A spreadsheet would compute such a cell. An apostrophe keeps it text, and reading takes it off again."""
+GUARD = r"^'(?=[=+\-@\t\r])"
+"""The apostrophe that `as_cell_text` adds."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,8 @@ class Results:
     """Each run without a result, and why."""
 
     def csv(self) -> str:
-        safe = self.table.copy()
-        for column in safe.columns.intersection(TEXT):
-            safe[column] = safe[column].replace(FORMULA_START, "'", regex=True)
-        return safe.rename(columns=lambda name: re.sub(FORMULA_START, "'", name)).to_csv(
-            index=False, float_format="%.7g"
-        )
+        safe = self.table.assign(**{name: as_cell_text(self.table[name].astype(str)) for name in TEXT})
+        return safe.to_csv(index=False, header=list(as_cell_text(pd.Series(safe.columns))), float_format="%.7g")
 
 
 def describe_run(settings: Mapping[str, Any]) -> str:
@@ -45,7 +41,7 @@ def describe_run(settings: Mapping[str, Any]) -> str:
     odd = [
         f"{name}={value}"
         for name, value in settings.items()
-        if name in SETTINGS[2:] and value != Settings.model_fields[name].default
+        if name in SETTINGS[2:] and name not in FILES and value != Settings.model_fields[name].default
     ]
     return ", ".join([f"{_text(settings['strategy'])} on {settings['stream']}", *odd, f"seed {settings['seed']}"])
 
@@ -96,8 +92,8 @@ def _read_table(path: Path) -> pd.DataFrame:
         if column not in table:
             raise InputError(f"{path} has no column {column}, so it is not as a comparison wrote it")
     for column in TEXT:
-        table[column] = table[column].fillna("").str.removeprefix("'") if column in table else ""
-    return table.rename(columns=lambda name: name.removeprefix("'"))
+        table[column] = table[column].fillna("").str.replace(GUARD, "", regex=True) if column in table else ""
+    return table.rename(columns=lambda name: re.sub(GUARD, "", name))
 
 
 def _text(value: Any) -> str:

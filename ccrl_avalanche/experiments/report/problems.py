@@ -1,5 +1,6 @@
 """The tidy table as problems, each with the methods that were tried on its data."""
 
+import textwrap
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -7,9 +8,10 @@ import pandas as pd
 
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.report.statistics import Estimate, holm
+from ccrl_avalanche.experiments.settings import FILES
 from ccrl_avalanche.experiments.tidy import SETTINGS
 
-DATA = ["stream", "latents", "changing", "domains", "score_domains", "data_seed", "order_seed"]
+DATA = ["stream", "latents", "changing", "domains", "score_domains", "data_seed", "order_seed", *FILES]
 """Methods are compared, seed by seed, only where these agree."""
 SCORES = ("mcc_within", "mcc")
 
@@ -94,8 +96,12 @@ def problems(table: pd.DataFrame, latent: int | None = None) -> list[Problem]:
 
 def _problem(rows: pd.DataFrame, ranked_by: str, also_named: list[str]) -> Problem:
     first = rows.iloc[0]
-    name = f"{first['stream']}: {first['changing']} of {first['latents']} latents change, {first['domains']} domains"
-    name = ", ".join([name, *(f"{key}={first[key]}" for key in DATA[4:] + also_named if first[key])])
+    source = textwrap.shorten(first["data"], 90, placeholder=" …") if first["data"] else first["stream"]
+    latents = f"{first['changing']} of {first['latents']} latents change, " if ranked_by != "loss" else ""
+    others = [
+        f"{key}={first[key]}" for key in [*DATA[4:], *also_named] if first[key] and key not in ("data", "columns")
+    ]
+    name = ", ".join([f"{source}: {latents}{first['domains']} domains", *others])
     varying = [key for key in SETTINGS if key not in (*DATA, "strategy") and rows[key].nunique() > 1]
     methods = []
     for _, own in rows.groupby(["strategy", *varying], sort=False):

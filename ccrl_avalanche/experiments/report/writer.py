@@ -1,21 +1,19 @@
 """Writes a comparison's page, PDF figures, LaTeX table and tidy CSV."""
 
-import base64
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from ccrl_avalanche.experiments.folder import Run
-from ccrl_avalanche.experiments.plots import scatter_grid
+from ccrl_avalanche.experiments.plots import has_truth, scatter_grid
 from ccrl_avalanche.experiments.report import figures, latex, tables
 from ccrl_avalanche.experiments.report.problems import Problem, problems
 from ccrl_avalanche.experiments.tidy import FIGURES, LATEX, PAGE, RUNS, TABLE, Results
 from ccrl_avalanche.files import write_atomically
+from ccrl_avalanche.pages import embedded, render
 
 
 def write_report(folder: Path, results: Results) -> None:
@@ -30,9 +28,8 @@ def write_report(folder: Path, results: Results) -> None:
     captions = [f"{problem.name}{scope}. Means over seeds, with 95% intervals.{missing}" for problem in found]
     write_atomically(folder / LATEX, latex.document(zip(captions, map(tables.ranking, found), strict=True)))
     write_atomically(folder / TABLE, results.csv())
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     content = {"title": results.title, "latent": results.view.latent, "failures": results.failures}
-    write_atomically(folder / PAGE, pages.get_template("page.html.jinja").render(content, sections=sections))
+    write_atomically(folder / PAGE, render("report", **content, sections=sections))
 
 
 def _section(folder: Path, number: int, problem: Problem, scatter: bool) -> dict[str, Any]:
@@ -42,20 +39,18 @@ def _section(folder: Path, number: int, problem: Problem, scatter: bool) -> dict
     }
     if scatter:
         drawn |= {f"scatter{i}": item for i, item in enumerate(_scatters(folder, problem), 1)}
-    embedded = []
+    shown = []
     for name, (heading, figure) in drawn.items():
-        picture = io.BytesIO()
-        figure.savefig(picture, format="svg", dpi=110)
+        shown.append((heading, embedded(figure)))
         figure.set_layout_engine("none")  # laid out once
         figure.savefig(folder / FIGURES / f"problem{number}-{name}.pdf", dpi=200)
-        embedded.append((heading, "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()))
     return {
         "name": problem.name,
         "ranking": tables.ranking(problem),
         "against_floor": tables.against_floor(problem) if problem.has_truth else None,
         "between": tables.between_methods(problem),
         "summary": tables.summary(problem),
-        "figures": embedded,
+        "figures": shown,
     }
 
 
@@ -63,5 +58,5 @@ def _scatters(folder: Path, problem: Problem) -> Iterator[tuple[str, Figure]]:
     """Of each method's first seed, never its best, and only while the run folders are there."""
     for method in problem.methods:
         first = method.rows.sort_values("seed").iloc[0]
-        if (run := folder / RUNS / Path(first["run"]).name).is_dir():
+        if (run := folder / RUNS / Path(first["run"]).name).is_dir() and has_truth(Run(run).latents):
             yield f"{method.label}, seed {first['seed']}: true against estimated", scatter_grid(Run(run).latents)

@@ -1,0 +1,72 @@
+"""The commands for people's own data."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ccrl_avalanche.cli.parsing import given, options_from
+from ccrl_avalanche.experiments.settings import FitSettings
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+model_argument = click.argument("model", type=click.Path(path_type=Path))
+files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+
+
+@click.command()
+@files_argument
+@options_from(FitSettings)
+@click.option("--out", metavar="MODEL", type=click.Path(path_type=Path), required=True, help="The model's new folder.")
+def fit(files: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Learn the factors behind CSV, TSV, Parquet or NPZ files. A file is one domain, unless --domain splits it."""
+    FitSettings.of(**given(options))  # before PyTorch loads
+
+    from ccrl_avalanche.factors.commands import fit
+
+    _describe(fit(*files, out=out, **given(options)), out)
+
+
+@click.command()
+@model_argument
+@files_argument
+@click.option("--domain", metavar="COLUMN", help="Splits these files. By default, the column given to fit.")
+@click.option("--label", metavar="NAME", help="Put all these rows in the domain of this name.")
+@click.option("--skip-incomplete", is_flag=True, help=FitSettings.model_fields["skip_incomplete"].description)
+def update(model: Path, files: tuple[Path, ...], **options: Any) -> None:
+    """Refine a model with more files. Rows of a known domain join it."""
+    from ccrl_avalanche.factors.commands import update
+
+    _describe(update(model, *files, **options), model)
+
+
+@click.command()
+@model_argument
+@click.argument("file", type=FILE)
+@click.option("--keep", metavar="A,B", default="", help="Columns to carry through, such as identifiers.")
+@click.option("--skip-incomplete", is_flag=True, help="Give rows with a missing or infinite value empty latents.")
+@click.option("--out", metavar="FILE.csv", type=click.Path(dir_okay=False, path_type=Path), required=True)
+def transform(model: Path, file: Path, out: Path, **options: Any) -> None:
+    """Write every row's latents, in order: changing_1 onwards, then invariant_1 onwards."""
+    from ccrl_avalanche.factors.commands import transform
+
+    click.echo(f"Wrote {transform(model, file, out=out, **options):,} rows to {out}")
+
+
+@click.command()
+@model_argument
+@click.option(
+    "--out", metavar="FILE.html", type=click.Path(dir_okay=False, path_type=Path), help="Where the page goes."
+)
+def inspect(model: Path, out: Path | None) -> None:
+    """Say whether to believe a model, in the terminal and as a page in its folder."""
+    from ccrl_avalanche.cli.tables import print_diagnosis
+    from ccrl_avalanche.factors.commands import PAGE, inspect
+
+    print_diagnosis(inspect(model, out=out), out or model / PAGE)
+
+
+def _describe(model: Any, folder: Path) -> None:
+    rows, domains = sum(model.domains_.values()), len(model.domains_)
+    click.echo(f"{model.n_changing_} of {model.n_latents_} latents change. Domains: {domains}. Rows: {rows:,}.")
+    click.echo(f"The model is in {folder}. To see whether to believe it: ccrl-bench inspect {shlex.quote(str(folder))}")
