@@ -99,7 +99,7 @@ def figure5b() -> list[list[str]]:
 
 
 def table1() -> tuple[list[list[str]], list[list[str]]]:
-    table, flow = load("table1"), load("table1-flow")
+    table, flow = (load(name).replace({"model_changing": {"": "2"}}) for name in ("table1", "table1-flow"))
     values = [["assumed n_s", "T", "paper", "GEM `mcc`", "GEM `mcc_within`", "floor", "flow", "verdict"]]
     for assumed, published in TABLE_1.items():
         for count, number in published.items():

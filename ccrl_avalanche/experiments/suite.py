@@ -49,7 +49,9 @@ class Suite:
             written = {**top, **grid} if path is None else _beside(path, {**top, **grid})
             for values in _expand({**written, **flags, **({} if seeds is None else {"seeds": seeds})}):
                 runs.setdefault(Settings.of(**values), values)
-        order = sorted(runs, key=lambda settings: (settings.seed, repr(settings.data_key)))
+        # A run that is scored after every domain includes the same run scored less often.
+        needed = [one for one in runs if not one.score_at or one.model_copy(update={"score_at": ()}) not in runs]
+        order = sorted(needed, key=lambda settings: (settings.seed, repr(settings.data_key)))
         return cls(title, View.of(**view), [runs[settings] for settings in order])
 
 
