@@ -10,8 +10,12 @@ install: .venv/installed
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@
 
+# The comparison finds the two runs finished, and sets them side by side.
 demo: install
-	$(BIN)/ccrl-bench run --strategy gem --stream mixed_gauss
+	mkdir -p runs/demo
+	cd runs/demo && ../../$(BIN)/ccrl-bench run --strategy gem --stream mixed_gauss
+	cd runs/demo && ../../$(BIN)/ccrl-bench run --strategy refit --model flow --stream mixed_gauss
+	cd runs/demo && ../../$(BIN)/ccrl-bench compare demo --out .
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
@@ -23,3 +27,5 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed/side_by_side.py
+	$(BIN)/python benchmarks/speed/parallel.py
+	$(BIN)/python benchmarks/speed/large_table.py

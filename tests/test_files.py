@@ -65,6 +65,13 @@ def test_parquet_npz_and_a_closing_separator_give_the_same_rows():
     assert_clean(read(CLEAN.replace("\n", ",\n"))[1])
 
 
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\u00a0,", "'."])
+def test_thousands_marks_and_an_empty_column_under_a_title_change_nothing(marks):
+    text = FRAME.iloc[:, :3].map(lambda value: f"{value:,.4f}".translate(str.maketrans(",.", marks)))
+    text.insert(1, "", "")
+    assert_clean(read("A title\n" + text.assign(site=FRAME["site"]).to_csv(sep=";", index=False))[1])
+
+
 def test_numbers_may_be_names_when_they_rise_evenly():
     assert read(pd.DataFrame(VALUES).to_csv(), domain=None)[0] == ["0", "1", "2"]
     assert read(pd.DataFrame(VALUES, columns=[400, 410, 420]).to_csv(index=False), domain=None)[0] == [
@@ -90,6 +97,8 @@ def test_numbers_may_be_names_when_they_rise_evenly():
         (CLEAN.replace("site", "sites"), "Did you mean sites"),
         (CLEAN.partition("\n")[2], "row 1: this looks like data"),
         (FRAME.assign(pH=FRAME["pH"].map("{} mV".format)).to_csv(index=False), "row 2, column pH"),
+        (with_cell(9, "temp", "1,500"), "row 9, column temp: '1,500' is not"),
+        (FRAME.assign(pH=FRAME["pH"].abs().map("{}-".format)).to_csv(index=False), "row 2, column pH"),
         ("a;b;site\n" + "1,234;5,678;x\n" * 9, "decimals or thousands"),
         ("a;b;site\n" + "1,2;5,6;x\n3,1;2;x\n0,5;7;x\n" * 3 + "1.234;5;x\n", "row 11, column a: '1.234' is not"),
         (CLEAN.encode("cp1252"), "save it as CSV UTF-8"),

@@ -85,7 +85,7 @@ def print_comparison(results: "Results", folder: Path) -> None:
         out.print(f"\n{problem.name}{scope}", _table(ranking(problem)), summary(problem), sep="\n")
     for name, error in results.failures:
         out.print(f"No result: {name}: {error.partition(chr(10))[0]}", soft_wrap=True)
-    out.print(f"\nMeans over seeds ± 95% intervals. The report is {folder / PAGE}", soft_wrap=True)
+    out.print(f"\nMeans over seeds ± 95% intervals. The report is {folder.resolve() / PAGE}", soft_wrap=True)
 
 
 def print_findings(findings: Sequence["Finding"]) -> None:

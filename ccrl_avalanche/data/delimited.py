@@ -14,7 +14,8 @@ ENCODING = "utf-8-sig"
 SEPARATORS = "\t;|,"  # the comma last: "1,5;2,5" also splits evenly at commas
 SAMPLED_LINES = 2000
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+LAST_MARK = re.compile(r"[+-]?(?:\d{1,3}(?:[.,'\s]\d{3})+|\d*)([.,])\d+(?:[eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,28 @@ def find_layout(path: Path, asked_for: Collection[str]) -> Layout:
             break
     else:
         raise InputError(f"{path} has no table of two or more columns, split by commas, semicolons, tabs or |")
-    # A title or note fills few cells. A header fills all, but for that of a saved index.
+    # A title fills few cells. A header fills as many as most rows do, but for that of a saved index.
+    usual = max(2, Counter(sum(map(bool, cells)) for cells in rows.values()).most_common(1)[0][0])
     full = (
-        n for n, cells in rows.items() if sum(map(bool, cells)) >= width or (not cells[0] and _width(cells) == width)
+        n for n, cells in rows.items() if sum(map(bool, cells)) + (not cells[0] and _width(cells) == width) >= usual
     )
     number = next(full, min(rows))
     header = rows[number]
     if not any(name in header for name in asked_for) and _is_data(header):
         raise InputError(f"{path}, row {number}: this looks like data, not names; put a header above it")
-    cells = [cell for n, row in rows.items() if n > number for cell in row if NUMBER.fullmatch(cell)]
-    with_comma = sum("," in cell for cell in cells)
-    decimal = "," if with_comma > sum("." in cell for cell in cells) else "."
-    if decimal == "," and all(THOUSANDS.fullmatch(cell) for cell in cells if "," in cell):
-        example = next(cell for cell in cells if "," in cell)
+    return Layout(
+        separator, _decimal(path, [cell for n, row in rows.items() if n > number for cell in row]), header, number
+    )
+
+
+def _decimal(path: Path, cells: list[str]) -> str:
+    """The mark that most numbers end with, among those where it cannot stand for thousands."""
+    marks = Counter(
+        found[1] for cell in cells if (found := LAST_MARK.fullmatch(cell)) and not THOUSANDS.fullmatch(cell)
+    )
+    if not marks and (example := next((cell for cell in cells if "," in cell and THOUSANDS.fullmatch(cell)), None)):
         raise InputError(f"{path}: the comma in {example} could mark decimals or thousands; save the file without it")
-    return Layout(separator, decimal, header, number)
+    return "," if marks[","] > marks["."] else "."
 
 
 def _width(cells: list[str]) -> int:

@@ -140,7 +140,7 @@ def _not_a_measurement(name: str, having: Sequence[tuple[Table, list]]) -> str |
         if (
             len(sample)
             and sample.str.fullmatch(
-                r"[$€£(]?[-+−]?\d[\d ,.'\u00a0\u202f]*(e[-+]?\d+)? ?([^\W\d_]{1,3}|[%€)°])?"
+                r"[$€£(]?[-+−]?\d[\d ,.'\u00a0\u202f]*(e[-+]?\d+)? ?([^\W\d_]{1,3}|[-%€)°])?"
             ).mean()
             > 0.5
         ):

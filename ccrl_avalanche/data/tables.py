@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -75,9 +74,13 @@ class Table:
         """NaN where a cell is missing or is no number."""
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(float, na_value=np.nan)
-        text = cells.astype("string").str.strip().str.replace("−", "-")
-        if self.decimal == ",":  # a point would then mark thousands, or be a slip
-            text = text.str.replace(".", "?").str.replace(",", ".")
+        text = cells.astype("string").str.normalize("NFKC").str.strip().str.replace("−", "-")
+        other = "." if self.decimal == "," else ","
+        grouped = text.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{other}' ]\d{{3}})+([{self.decimal}]\d*)?").fillna(False)
+        # Thousands are marked throughout a column, or not at all: a lone 1,500 may be a slip for 1.5.
+        if grouped.sum() > 1 and not text.str.match(r"[+-]?\d{4}").any():
+            text = text.mask(grouped, text.str.replace(f"[{other}' ]", "", regex=True))
+        text = text.str.replace(other, "?").str.replace(self.decimal, ".")
         return pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
 
     def numbers(self, names: Sequence[str], allow_missing: bool = False) -> np.ndarray:
@@ -117,9 +120,8 @@ def _read_text(path: Path, text: Iterable[str], numbers: Collection[str]) -> tup
     _check_width(path, len(layout.header))
     positions = range(len(layout.header) + 1)  # one spare, for a separator at the end of each row
     as_text = [i for i, name in enumerate(layout.header) if key(name) in typed]
+    # Python opens it, because pandas' skiprows miscounts empty lines that end in a bare carriage return.
     with path.open(encoding=ENCODING) as file, warnings.catch_warnings():
-        # pandas' skiprows miscounts empty lines that end in a bare carriage return.
-        list(islice(csv.reader(file, delimiter=layout.separator, skipinitialspace=True), layout.header_row))
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would cut a long row short
         frame = pd.read_csv(
@@ -129,6 +131,7 @@ def _read_text(path: Path, text: Iterable[str], numbers: Collection[str]) -> tup
             header=None,
             names=positions,
             index_col=False,
+            skiprows=layout.header_row,
             skip_blank_lines=False,
             skipinitialspace=True,
             dtype=dict.fromkeys(as_text, str),

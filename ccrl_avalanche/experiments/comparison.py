@@ -59,7 +59,7 @@ def compare(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs={jobs}: should be at least 1")
     plan, folder = Suite.of(suite, seeds, grid), Path(out).absolute()
-    require_own(folder, MANIFEST, "comparison")
+    require_own(folder, MANIFEST, "comparison", leftovers=RUNS)
     entries = {job.name: (values, job.settings) for values, job in zip(plan.runs, Job.many(plan.runs), strict=True)}
     tasks = [Task(values, folder / RUNS / name) for name, (values, _) in entries.items()]
     manifest: dict[str, Any] = {

@@ -80,9 +80,9 @@ class Workers:
         return parallel(delayed(lambda task: (task, self.call(task)))(task) for task in tasks)
 
     def close(self) -> None:
-        self.closed = True
+        self.closed, interrupted = True, self.idle.qsize() < len(self.pools)
         for pool in self.pools:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=interrupted)
 
     def _start(self) -> ProcessPoolExecutor:
         limits = dict.fromkeys(THREAD_VARIABLES, str(self.threads))

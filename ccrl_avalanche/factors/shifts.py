@@ -5,7 +5,7 @@ and some noise. Their shifts still tell them apart. With y the flow's latents, o
 
     y = A z + noise,    z ~ N(the domain's mean, diag D)
 
-The estimate is z's posterior mean. docs/light-tunnel.md has the method, and the conditions for using it.
+The estimate is z's posterior mean. docs/own-data.md has the method, and the conditions for using it.
 """
 
 from collections.abc import Sequence

@@ -53,7 +53,8 @@ def _build(function: Callable[..., Sequence[Tensor]], inputs: list[Tensor]) -> K
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             log.info("Compiling the training step. It takes about 15 s, and is then cached.")
-            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns of a missing GPU
+            for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
+                logging.getLogger(noisy).setLevel(logging.ERROR)
             partial = path.with_suffix(".partial.pt2")
             try:
                 with warnings.catch_warnings(action="ignore"):

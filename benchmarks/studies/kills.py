@@ -1,0 +1,50 @@
+"""Kill runs at random moments, finish each, and count those that end exactly as an unbroken run does.
+
+python benchmarks/studies/kills.py [COUNT]
+"""
+
+import multiprocessing
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from ccrl_avalanche.experiments.runner import run
+
+
+def train(folder: Path) -> None:
+    run("gem", "mixed_gauss[rows=2000,test_rows=200]", domains=5, epochs=10, compile="on", out=folder, progress=False)
+
+
+def outcome(folder: Path) -> tuple[bytes, str]:
+    metrics = pd.read_csv(folder / "metrics.csv", dtype=str)
+    return (folder / "model.safetensors").read_bytes(), metrics[~metrics["metric"].str.endswith("seconds")].to_csv()
+
+
+def main(count: str = "20") -> None:
+    rng, context, same, stages = random.Random(0), multiprocessing.get_context("fork"), 0, []
+    with tempfile.TemporaryDirectory() as scratch:
+        train(Path(scratch, "first"))  # so that compiling and imports are not among the moments
+        start = time.perf_counter()
+        train(whole := Path(scratch, "whole"))
+        duration = time.perf_counter() - start
+        while len(stages) < int(count):
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            (process := context.Process(target=train, args=(folder,))).start()
+            time.sleep(rng.uniform(0, duration))
+            process.kill()
+            process.join()
+            if not (folder / "result.json").exists():
+                log = folder / "metrics.csv"
+                stages.append(int(pd.read_csv(log)["domain"].max()) if log.exists() else 0)
+                train(folder)
+                same += outcome(folder) == outcome(whole)
+    print(f"{same} of {count} identical. Domains logged when killed: {sorted(stages)}")
+    sys.exit(same != int(count))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
