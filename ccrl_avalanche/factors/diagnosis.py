@@ -106,8 +106,7 @@ def _verdict(latents: Sequence[Latent], stage: Stage) -> str:
     count = f"{sound} of {len(latents)} changing latents pass the control and come back in independent fits"
     if sound < len(latents):
         return f"{count}. Do not interpret the others."
-    # With one changing latent, its subspace is itself.
-    if stage == Stage.COMPONENT_WISE or (stage == Stage.SUBSPACE and len(latents) == 1):
+    if stage == Stage.COMPONENT_WISE:
         return f"{count}, and the theory's conditions are met."
     return f"{count}, but the theory does not yet vouch for each one alone."
 
@@ -116,7 +115,7 @@ def _needs(stage: Stage, latents: Sequence[Latent], domains: int) -> list[str]:
     count = len(latents)
     if not any(one.changes or one.agreement is None for one in latents) or domains < 2:
         return ["Domains that differ from these: at least 2n + 1 in all, for n changing latents."]
-    if stage == Stage.COMPONENT_WISE or (stage == Stage.SUBSPACE and count == 1):
+    if stage == Stage.COMPONENT_WISE:
         return []
     goals = {"the subspace": count + 1} if stage == Stage.NONE else {}
     goals |= {"each latent": 2 * count + 1} if count > 1 else {}
