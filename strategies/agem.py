@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ccrl_avalanche.errors import TrainingError
-from ccrl_avalanche.training.gradients import batch_gradients, flat_gradient, set_gradient
+from ccrl_avalanche.training.gradients import batch_gradient, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy
 from ccrl_strategies.tuned import TUNED
@@ -29,7 +29,7 @@ class AGEM(Strategy):
         if not len(self.memory):
             return
         drawn = self.memory.draw(self.batch)
-        reference = batch_gradients(strategy.model, [(self.memory.x[drawn], self.memory.domain[drawn])])[0].double()
+        reference = batch_gradient(strategy.model, self.memory.x[drawn], self.memory.domain[drawn]).double()
         gradient = flat_gradient(strategy.model)
         overlap = gradient.double() @ reference
         if not overlap.isfinite():

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ccrl_avalanche.errors import TrainingError
-from ccrl_avalanche.training.gradients import batch_gradients, flat_gradient, set_gradient
+from ccrl_avalanche.training.gradients import domain_gradients, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy
 
@@ -33,7 +33,7 @@ class GEM(Strategy):
 
     def after_backward(self, strategy: Any, **kwargs: Any) -> None:
         if len(self.memory):
-            earlier = batch_gradients(strategy.model, self.memory.by_domain())
+            earlier = domain_gradients(strategy.model, self.memory)
             try:
                 set_gradient(strategy.model, project(flat_gradient(strategy.model), earlier, self.margin))
             except FloatingPointError:

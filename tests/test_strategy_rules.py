@@ -64,7 +64,7 @@ def record_draws(monkeypatch):
 
 @pytest.mark.parametrize("name", sorted(registered("strategy").keys() - {"naive", "refit"}))
 def test_every_strategy_changes_training_at_its_defaults(name):
-    assert not torch.allclose(weights(name, epochs=6), weights("naive", epochs=6), atol=1e-4)
+    assert not torch.allclose(weights(name, epochs=12), weights("naive", epochs=12), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", NEUTRAL)

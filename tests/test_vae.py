@@ -3,12 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import flat
+from helpers import flat, gradient, loss_with
 from hypothesis import given
 from hypothesis import strategies as st
 from nflows.transforms import PiecewiseRationalQuadraticCDF, Transform
 from stock import StockVAE
 from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from ccrl_avalanche import Criterion
@@ -16,7 +17,8 @@ from ccrl_avalanche.experiments.provenance import compiler_found
 from ccrl_avalanche.models.compiler import Compiler
 from ccrl_avalanche.models.spline import DomainSpline
 from ccrl_avalanche.models.vae import VAE
-from ccrl_avalanche.training.gradients import batch_gradients
+from ccrl_avalanche.training.gradients import batch_gradient, domain_gradients
+from ccrl_avalanche.training.memory import Memory
 
 needs_compiler = pytest.mark.skipif(not compiler_found(), reason="no C++ compiler")
 
@@ -131,12 +133,24 @@ def test_compiled_step_equals_autograd_for_any_batch_and_any_weights():
             torch.manual_seed(rows)
             model.zero_grad()
             ((terms := model(x, domain)) * weights).sum().backward()
-            by_batch = batch_gradients(model, [(x, domain), (x / 2, domain)])
+            by_batch = batch_gradient(model, x, domain)
             results.append((terms, [p.grad for p in model.parameters()], by_batch))
         assert_close(*results, rtol=2e-3, atol=2e-4)
     assert len(compiled.compiler.kernels) == 1
     with pytest.raises(ValueError, match="4 columns"):
         compiled(torch.zeros(5, 3), torch.zeros(5, dtype=torch.long))
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=needs_compiler)])
+@pytest.mark.parametrize("counts", [[256] * 20, [0, 3, 300, 256, 0] * 5], ids=["even", "uneven"])
+def test_each_remembered_domain_gets_the_gradient_of_its_own_rows_under_its_own_prior(compiled, counts):
+    model, memory = bent_vae(len(counts)), Memory(None)
+    model.compiler, model.noise = Compiler() if compiled else None, torch.sin
+    memory.counts, memory.added = counts, list(range(len(counts)))
+    memory.x, memory.domain = torch.randn(sum(counts), 4) / 2, torch.repeat_interleave(torch.tensor(counts))
+    expected = [gradient(loss_with(model, x, domain, x.sin()), model) for x, domain in memory.by_domain()]
+    assert_close(normalize(domain_gradients(model, memory)), normalize(torch.stack(expected)), rtol=0, atol=1e-3)
+    assert_close(domain_gradients(model, memory).norm(dim=1), torch.stack(expected).norm(dim=1), rtol=2e-3, atol=0)
 
 
 def test_a_changed_setting_never_reuses_a_kernel(monkeypatch):

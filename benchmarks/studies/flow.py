@@ -77,7 +77,7 @@ def measure(case: Case, seed: int) -> pd.DataFrame:
 def main(groups: list[str]) -> None:
     for case in (case for group in groups for case in GROUPS[group]):
         for seed in range(case.seeds):
-            if TABLE.exists() and (pd.read_csv(TABLE)[["case", "seed"]] == (case.name, seed)).all(axis=1).any():
+            if TABLE.exists() and (case.name, seed) in pd.read_csv(TABLE, index_col=["case", "seed"]).index.tolist():
                 continue
             rows = measure(case, seed)
             rows.to_csv(TABLE, mode="a", header=not TABLE.exists(), index=False)

@@ -89,25 +89,34 @@ class LatentModel(MultiTaskModule):
         return torch.randn(*x.shape[:-1], self.latents, dtype=x.dtype, device=x.device)
 
     def own_parameters(self, domain: Tensor) -> tuple[Tensor, Tensor]:
-        """Stack the parameters of the domains present, and index them by row. An unseen domain has the start's."""
+        """Stack the parameters of the domains present, and index them by row."""
         first, last = map(int, domain.aminmax())
         if first == last:  # the usual case, and unique would sort
             present, index = [first], torch.zeros_like(domain)
         else:
             labels, index = domain.unique(return_inverse=True)
             present = labels.tolist()
-        known = len(self.domains)
-        own = torch.stack([self.domains[u] if u < known else self._fresh_domain() for u in present])
+        own = self.stacked(present)
         return own, index.to(own.device)
+
+    def stacked(self, labels: Iterable[int]) -> Tensor:
+        """These domains' own parameters. An unseen domain has the start's."""
+        known = self.domains._parameters  # indexing a ParameterList costs more than stacking
+        return torch.stack([known[name] if name in known else self._fresh_domain() for name in map(str, labels)])
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:
         """The trainable parameters that all domains use."""
-        return {name: p for name, p in self.named_parameters() if p.requires_grad and not name.startswith(OWN)}
+        return {name: t for name, t in self.shared_state().items() if isinstance(t, nn.Parameter) and t.requires_grad}
 
     def shared_state(self) -> dict[str, Tensor]:
         """Every parameter and buffer that is not one domain's own."""
-        named: Iterable[tuple[str, Tensor]] = (*self.named_parameters(), *self.named_buffers())
-        return {name: tensor for name, tensor in named if not name.startswith(OWN)}
+        # Called several times a step, where `named_parameters` would be slow, and slower with every domain.
+        found: dict[int, tuple[str, Tensor]] = {}
+        for path, module in self.named_modules(memo={self.domains}):
+            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+                if tensor is not None:
+                    found.setdefault(id(tensor), (f"{path}.{name}" if path else name, tensor))
+        return dict(found.values())
 
     @torch.no_grad()
     def restart(self, shared: Mapping[str, Tensor]) -> None:

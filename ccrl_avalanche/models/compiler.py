@@ -20,6 +20,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ccrl_avalanche.errors import InputError
 
 Kernel = Callable[[list[Tensor]], list[Tensor]]
+# The pattern matcher would move each bias out of a fused loop and into `addmm`, which copies it row by row.
+OPTIONS = {"cpp.threads": 1, "compile_threads": 1, "pattern_matcher": False}
 log = logging.getLogger(__name__)
 
 
@@ -52,7 +54,7 @@ def _build(function: Callable[..., Sequence[Tensor]], inputs: list[Tensor]) -> K
     path = user_cache_path("ccrl-bench", ensure_exists=True) / f"{_digest(graph, inputs)}.pt2"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            log.info("Compiling the training step. It takes about 15 s, and is then cached.")
+            log.info("Compiling the training step. It takes under a minute, and is then cached.")
             for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
                 logging.getLogger(noisy).setLevel(logging.ERROR)
             partial = path.with_suffix(".partial.pt2")
@@ -61,7 +63,7 @@ def _build(function: Callable[..., Sequence[Tensor]], inputs: list[Tensor]) -> K
                     torch._inductor.aoti_compile_and_package(
                         torch.export.export(graph, tuple(inputs)),
                         package_path=str(partial),
-                        inductor_configs={"cpp.threads": 1, "compile_threads": 1},
+                        inductor_configs=dict(OPTIONS),
                     )
             except RuntimeError as error:
                 cause = str(error).strip().splitlines()[0]
@@ -74,5 +76,5 @@ def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> str:
     """Named by the traced operations, a cached kernel cannot go stale. The processor counts: clusters share homes."""
     constants = [getattr(graph, str(node.target)).tolist() for node in graph.graph.find_nodes(op="get_attr")]
     shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
-    identity = graph.code, constants, shapes, torch.__version__, sorted(torch.cpu.get_capabilities().items())
+    identity = graph.code, constants, shapes, OPTIONS, torch.__version__, sorted(torch.cpu.get_capabilities().items())
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

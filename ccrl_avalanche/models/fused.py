@@ -4,7 +4,7 @@ The kernel is traced from the model's own `loss_terms`. It takes a fixed block o
 compilation serves every batch size, memory size and strategy.
 """
 
-from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ccrl_avalanche.models.base import LatentModel
 
 BLOCK = 256
-FEWEST_SLOTS = 16
+SLOTS = 16
 
 
 class Functional(nn.Module):
@@ -42,35 +42,34 @@ class FusedLoss:
         self.trainable = [name for name, tensor in self.state.items() if tensor.requires_grad]
         self.tensors = [tensor.contiguous() for tensor in self.state.values()]
         # A plugin may change a setting such as beta, or freeze a layer, and the trace has those built in.
-        settings = [value for value in vars(model).values() if isinstance(value, int | float | str)]
-        self.key: Hashable = (type(model), *settings, *self.trainable, *[(t.shape, t.dtype) for t in self.tensors])
-        self.ones = torch.ones(BLOCK, len(model.terms))
+        settings = [value for value in vars(model).values() if isinstance(value, (int, float, str))]
+        self.key: Any = (type(model), *settings, *self.trainable, *[(t.shape, t.dtype) for t in self.tensors])
 
-    def __call__(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor | None) -> list[Tensor]:
-        """Return the terms, then the gradient of Σ weights·terms for `own` and each trainable tensor."""
-        rows, present = len(x), len(own)
-        if x.shape[1:] != (self.model.observations,) or len(index) != rows:
+    def __call__(
+        self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor | None = None
+    ) -> list[Tensor]:
+        """Return the terms, then the gradient of Σ weights·terms for `own` and each trainable tensor.
+
+        With no weights, it is the gradient of the mean loss. `own` is as `filled` returns it.
+        """
+        rows = x.shape[0]
+        if x.shape[1:] != (self.model.observations,) or index.shape != (rows,):
             raise ValueError(f"expected {len(index)} rows of {self.model.observations} columns, not {tuple(x.shape)}")
-        slots = FEWEST_SLOTS
-        while slots < present:
-            slots *= 4
-        own = _padded(own, slots)
-        if rows == BLOCK:
-            terms, own_gradient, *shared = self._block(x, own, index, noise, self.ones if weights is None else weights)
-            return [terms, own_gradient[:present], *shared]
         length = -(-rows // BLOCK) * BLOCK
-        weights = self.ones[:1].expand(rows, -1) if weights is None else weights
-        weights = nn.functional.pad(weights, (0, 0, 0, length - rows))
+        if weights is None:
+            weights = _mean_weights(rows, length, len(self.model.terms))
+        else:
+            weights = nn.functional.pad(weights, (0, 0, 0, length - rows)).contiguous()
+        if rows == BLOCK:
+            return self._block(x, own, index, noise, weights)
         blocks = zip(*[_padded(part, length).split(BLOCK) for part in (x, index, noise, weights)], strict=True)
-        results = [self._block(x, own, index, noise, weights) for x, index, noise, weights in blocks]
-        all_terms, *gradients = zip(*results, strict=True)
-        own_gradient, *shared = (sum(parts[1:], parts[0]) for parts in gradients)
-        return [torch.cat(all_terms)[:rows], own_gradient[:present], *shared]
+        terms, *gradients = zip(*[self._block(x, own, *rest) for x, *rest in blocks], strict=True)
+        return [torch.cat(terms)[:rows], *(sum(parts[1:], parts[0]) for parts in gradients)]
 
     def _block(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor) -> list[Tensor]:
         assert self.model.compiler is not None
-        inputs = [x.contiguous(), own, index, noise, weights.contiguous(), *self.tensors]
-        return self.model.compiler.kernel((self.key, tuple(own.shape), x.dtype), self._trace, inputs)(inputs)
+        inputs = [x.contiguous(), own, index, noise, weights, *self.tensors]
+        return self.model.compiler.kernel((self.key, own.shape, x.dtype), self._trace, inputs)(inputs)
 
     def _trace(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor, *shared: Tensor) -> Any:
         state = dict(zip(self.state, shared, strict=True))
@@ -80,31 +79,47 @@ class FusedLoss:
 
 
 class _Step(torch.autograd.Function):
-    """Bets that every term will weigh the same, as in a mean, and reruns the kernel when they do not."""
+    """Bets that the loss will be the mean over rows, and reruns the kernel if its terms come to weigh unequally."""
 
     @staticmethod
-    def forward(ctx: Any, run: Callable[[Tensor | None], list[Tensor]], *leaves: Tensor) -> Tensor:
-        terms, *ctx.gradients = run(None)
-        ctx.run = run
+    def forward(ctx: Any, loss: FusedLoss, rows: tuple[Tensor, Tensor, Tensor], own: Tensor, *shared: Tensor) -> Tensor:
+        x, index, noise = rows
+        ctx.present, ctx.run = own.shape[0], partial(loss, x, filled(own), index, noise)
+        terms, *ctx.gradients = ctx.run()
         return terms
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         low, high = (bound.item() for bound in weights.aminmax())
-        if low == high:
-            return None, *(gradient * low for gradient in ctx.gradients)
-        return None, *ctx.run(weights)[1:]
+        own, *shared = torch._foreach_mul(ctx.gradients, low * len(weights)) if low == high else ctx.run(weights)[1:]
+        return None, None, own[: ctx.present], *shared
 
 
 def fused_loss_terms(model: "LatentModel", x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> Tensor:
     """`model.loss_terms(...)`, differentiable once with respect to the parameters."""
     loss = FusedLoss(model)
-    leaves = [loss.state[name] for name in loss.trainable]
-    return _Step.apply(lambda weights: loss(x, own, index, noise, weights), own, *leaves)
+    return _Step.apply(loss, (x, index, noise), own, *[loss.state[name] for name in loss.trainable])
+
+
+def filled(own: Tensor) -> Tensor:
+    """Domains' parameters, padded to one of the few lengths for which kernels are compiled."""
+    slots = SLOTS
+    while slots < own.shape[0]:
+        slots *= 4
+    return _padded(own, slots)
+
+
+@lru_cache(64)
+def _mean_weights(rows: int, length: int, terms: int) -> Tensor:
+    return nn.functional.pad(torch.full((rows, terms), 1 / rows), (0, 0, 0, length - rows))
 
 
 def _padded(tensor: Tensor, length: int) -> Tensor:
-    """Filled out with its first row: zeros could give an infinite loss, which no weight cancels."""
-    missing = length - len(tensor)
-    return torch.cat([tensor, tensor[:1].expand(missing, *tensor.shape[1:])]) if missing else tensor
+    """Filled out with its last row: zeros could give an infinite loss, which no weight cancels."""
+    return tensor if tensor.shape[0] == length else tensor.index_select(0, _positions(tensor.shape[0], length))
+
+
+@lru_cache(64)
+def _positions(rows: int, length: int) -> Tensor:
+    return torch.arange(length).clamp(max=rows - 1)

@@ -12,8 +12,8 @@ from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.spline import DomainSpline
 
 SLOPE = 0.2
-# After each layer. Table A1 has no activation after the first or the last, and two after the fifth.
-SLOPES = (None, SLOPE, SLOPE, SLOPE, SLOPE**2, None)
+# After the second to the fifth layer. Table A1 has no activation after the first or the last, and two after the fifth.
+SLOPES = (SLOPE, SLOPE, SLOPE, SLOPE**2)
 
 
 class MLP(nn.Module):
@@ -33,12 +33,13 @@ class MLP(nn.Module):
         return [(w.view(shape), b) for shape, w, b in zip(self.shapes, pieces[::2], pieces[1::2], strict=True)]
 
     def forward(self, x: Tensor) -> Tensor:
+        (first, offset), (second, shift), *middle, (last, end) = self.layers()
+        # With no activation between them, the first two layers act as one, which saves a quarter of the arithmetic.
+        merged = second @ first, (second * offset).sum(1) + shift
         h = x.T  # rows last, so that small products vectorise
-        for (weight, bias), slope in zip(self.layers(), SLOPES, strict=True):
-            h = weight @ h + bias[:, None]
-            if slope is not None:
-                h = leaky_relu(h, slope)
-        return h.T
+        for (weight, bias), slope in zip([merged, *middle], SLOPES, strict=True):
+            h = leaky_relu(weight @ h + bias[:, None], slope)
+        return (last @ h + end[:, None]).T
 
 
 class VAE(LatentModel):

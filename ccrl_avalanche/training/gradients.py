@@ -1,13 +1,15 @@
 """Gradients of the shared parameters as flat vectors: of the last batch, of each domain, of each row."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
 from ccrl_avalanche.models.base import LatentModel
-from ccrl_avalanche.models.fused import Functional, FusedLoss
+from ccrl_avalanche.models.fused import SLOTS, Functional, FusedLoss, filled
+from ccrl_avalanche.training.memory import Memory
 
 NUMBERS_AT_ONCE = 2**21
 
@@ -31,15 +33,30 @@ def set_gradient(model: LatentModel, gradient: Tensor) -> None:
         parameter.grad = piece.view_as(parameter)
 
 
-def batch_gradients(model: LatentModel, batches: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    """The gradient of the mean loss of each (x, domain), as (batches, parameters). `.grad` is left alone."""
-    with torch.no_grad():
-        items = [(x, *model.own_parameters(domain), model.noise(x)) for x, domain in batches]
-        if model.compiler is not None:
-            fused = FusedLoss(model)
-            sums = flatten(part for item in items for part in fused(*item, None)[2:]).view(len(items), -1)
-            return sums.div_(torch.tensor([[len(x)] for x, _ in batches]))
-    if len(items) > 1 and len({(x.shape, own.shape) for x, own, _, _ in items}) == 1:
+@torch.no_grad()
+def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
+    """The gradient of the mean loss of rows from any domains. `.grad` is left alone."""
+    own, index = model.own_parameters(domain)
+    if model.compiler is not None:
+        return flatten(FusedLoss(model)(x, filled(own), index, model.noise(x))[2:])
+    return _one(model, "loss_terms", _mean_loss, (x, own, index, model.noise(x)))
+
+
+@torch.no_grad()
+def domain_gradients(model: LatentModel, memory: Memory) -> Tensor:
+    """The gradient of the mean loss of each remembered domain, as (domains, parameters). `.grad` is left alone."""
+    counts, own = [count for count in memory.counts if count], model.stacked(memory.labels())
+    xs, noises = memory.x.split_with_sizes(counts), model.noise(memory.x).split_with_sizes(counts)
+    if model.compiler is not None:
+        # Each call sees a fixed number of domains' parameters, so that its cost does not grow with their number.
+        fused, tables = FusedLoss(model), [filled(part) for part in own.split(SLOTS)]
+        results = [
+            fused(x, tables[u // SLOTS], _repeated(u % SLOTS, count), noise)
+            for u, (x, noise, count) in enumerate(zip(xs, noises, counts, strict=True))
+        ]
+        return flatten(part for result in results for part in result[2:]).view(len(counts), -1)
+    items = list(zip(xs, own[:, None], torch.zeros_like(memory.domain).split(counts), noises, strict=True))
+    if len(items) > 1 and len(set(counts)) == 1:
         return _each(model, "loss_terms", _mean_loss, *map(torch.stack, zip(*items, strict=True)))
     return torch.stack([_one(model, "loss_terms", _mean_loss, item) for item in items])
 
@@ -55,6 +72,11 @@ def fisher_diagonal(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
 def output_sensitivity(model: LatentModel, x: Tensor) -> Tensor:
     """The mean over rows of the absolute gradient of the squared norm of each row's outputs."""
     return _mean_over_rows(model, "outputs", lambda outputs: outputs.square().sum(), torch.abs, [x.unsqueeze(1)])
+
+
+@lru_cache(256)
+def _repeated(value: int, count: int) -> Tensor:
+    return torch.full((count,), value)
 
 
 Reduce = Callable[[Tensor], Tensor]

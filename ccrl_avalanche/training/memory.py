@@ -17,14 +17,16 @@ class Memory(Stateful):
         self.x, self.domain = torch.empty(0), torch.empty(0, dtype=torch.long)
         self.outputs = torch.empty(0)
         self.counts: list[int] = []
+        self.added: list[int] = []
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.x.shape[0]
 
     @torch.no_grad()
     def add(self, strategy: Any, with_outputs: bool = False) -> None:
         """Remember rows of the template's current domain and, if asked, what the model now outputs for them."""
         x, domain = rows_of(strategy.experience)
+        self.added.append(int(domain[0]))
         if self.rows is not None:
             chosen = torch.randperm(len(x))[: self.rows]
             x, domain = x[chosen], domain[chosen]
@@ -35,6 +37,10 @@ class Memory(Stateful):
         self.counts.append(len(x))
         if self.shared and self.rows is not None:
             self._trim(self.rows)
+
+    def labels(self) -> list[int]:
+        """Of the domains that have any rows."""
+        return [label for label, count in zip(self.added, self.counts, strict=True) if count]
 
     def by_domain(self) -> list[tuple[Tensor, Tensor]]:
         """The rows and labels of each domain that has any."""
