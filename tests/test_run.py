@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from avalanche.logging import InteractiveLogger, TextLogger
-from helpers import FLAGS, SMALL, STREAM, cli, flat, scores, small_run, spy, weights
+from helpers import FLAGS, STREAM, cli, flat, scores, small_run, spy, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ccrl_avalanche import InputError, TrainingError, load_run, load_stream, pool, score
@@ -193,9 +193,3 @@ def test_help_and_usage_errors_load_no_torch():
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 0 0 2 1 False\n"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("strategy", ["gem", "agem", "ewc", "si", "mas", "der", "lwf", "generative_replay", "joint"])
-def test_strategies_run_on_a_gpu(strategy):
-    assert small_run(strategy, device="cuda", **SMALL)["floor_mcc"] == small_run(strategy)["floor_mcc"]

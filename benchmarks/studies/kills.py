@@ -25,7 +25,8 @@ def outcome(folder: Path) -> tuple[bytes, str]:
 
 
 def main(count: str = "20") -> None:
-    rng, context, same, stages = random.Random(0), multiprocessing.get_context("fork"), 0, []
+    rng, context, same = random.Random(0), multiprocessing.get_context("fork"), 0
+    stages: list[int] = []
     with tempfile.TemporaryDirectory() as scratch:
         train(Path(scratch, "first"))  # so that compiling and imports are not among the moments
         start = time.perf_counter()

@@ -163,7 +163,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 def _read_npz(path: Path) -> pd.DataFrame:
     """Each vector is a column. A matrix `x` gives the columns x_1, x_2, and so on."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as arrays:
         for name, array in arrays.items():
             if array.ndim not in (1, 2) or array.dtype.kind not in "biufUSM":

@@ -61,6 +61,13 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         The identifiability stage, and each latent's distributions and drivers.
     """
 
+    basis_: Basis
+    encoder_: Encoder
+    n_latents_: int
+    domains_: dict[str, int]
+    memory_: dict[str, Split] | None
+    sources_: dict[str, Any]
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_changing": [Interval(Integral, 0, MOST_LATENTS, closed="both"), StrOptions({"auto"})],
         "n_latents": [Interval(Integral, 1, MOST_LATENTS, closed="both"), StrOptions({"auto"})],
@@ -154,7 +161,7 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         labels = _labels(domain, len(x), new.domains_)
         with using_threads(1), seeded(new.seed_, sum(new.domains_.values())):
             new._refit(arrivals(x, labels), afresh)
-        self.__dict__ = vars(new)
+        self.__dict__ = dict(vars(new))
         return self
 
     def _refit(self, arrived: dict[str, tuple[Split, int]], afresh: bool) -> None:

@@ -101,7 +101,7 @@ class LatentModel(MultiTaskModule):
 
     def stacked(self, labels: Iterable[int]) -> Tensor:
         """These domains' own parameters. An unseen domain has the start's."""
-        known = self.domains._parameters  # indexing a ParameterList costs more than stacking
+        known: dict[str, Any] = self.domains._parameters  # indexing a ParameterList costs more than stacking
         return torch.stack([known[name] if name in known else self._fresh_domain() for name in map(str, labels)])
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:

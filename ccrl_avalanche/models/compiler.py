@@ -52,11 +52,11 @@ class Compiler:
 def _build(function: Callable[..., Sequence[Tensor]], inputs: list[Tensor]) -> Kernel:
     graph = make_fx(lambda *tensors: tuple(out.contiguous() for out in function(*tensors)))(*inputs)
     path = user_cache_path("ccrl-bench", ensure_exists=True) / f"{_digest(graph, inputs)}.pt2"
+    for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
+        logging.getLogger(noisy).setLevel(logging.ERROR)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             log.info("Compiling the training step. It takes under a minute, and is then cached.")
-            for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
-                logging.getLogger(noisy).setLevel(logging.ERROR)
             partial = path.with_suffix(".partial.pt2")
             try:
                 with warnings.catch_warnings(action="ignore"):
