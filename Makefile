@@ -28,4 +28,6 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/speed/side_by_side.py
 	$(BIN)/python benchmarks/speed/parallel.py
+	$(BIN)/python benchmarks/speed/many_domains.py
 	$(BIN)/python benchmarks/speed/large_table.py
+	$(BIN)/python benchmarks/speed/survey.py

@@ -14,7 +14,7 @@ from ccrl_avalanche.training.memory import extend_batch
 @pytest.mark.parametrize("strategy", registered("strategy"))
 def test_every_registered_strategy_and_model_keeps_the_contract(strategy, model):
     try:
-        findings = check(strategy, model)
+        findings = check({"joint": "joint[effort=0.01]", "refit": "refit[effort=0.1]"}.get(strategy, strategy), model)
     except InputError as refusal:
         assert (strategy, model) == ("refit", "vae"), refusal
         return

@@ -16,6 +16,8 @@ from ccrl_avalanche.models.flow.layers import Form, Kind, build
 DEPTHS: dict[Kind, tuple[int, ...]] = {"hinge": (2, 4, 8, 12), "coupling": (2, 4)}
 # Real structure can lie beyond the leading components, but each further one costs weights: this many a latent.
 WIDEST = 4
+# The search deepens no flow past this many weights in its matrices, which bounds a fit's time on a wide table.
+MOST_MATRIX_WEIGHTS = 25_000
 # Nats a row and latent that twice the depth must gain. Without it, chance alone would deepen the flow.
 DEPTH_COST = 0.01
 # While a batch beats its polished parent by this many nats a row and latent, the winner parents another.
@@ -131,7 +133,8 @@ class Search:
     def _neighbours(self, form: Form) -> tuple[list[Form], list[Form]]:
         """The next shallower form and the next deeper one, where they exist."""
         ladder = [form._replace(depth=depth) for depth in DEPTHS[form.kind]] if self.depth == "auto" else []
-        return [one for one in ladder if one < form][-1:], [one for one in ladder if one > form][:1]
+        deeper = [one for one in ladder if one > form and (one.depth + 1) * one.width**2 <= MOST_MATRIX_WEIGHTS]
+        return [one for one in ladder if one < form][-1:], deeper[:1]
 
     def _families(self) -> list[Form]:
         """The shallowest form of each kind and width."""
