@@ -53,10 +53,10 @@ GROUPS = {
     "generated": [Case("no stored rows", strategy="refit[memory=generated]")],
     "auto": [Case(f"auto, {count} of 8", settings=EIGHT | AUTO | {"changing": count}) for count in range(5)],
     "stage": [
-        Case("location alone", "gauss[changes=location]"),
-        Case("two distributions", "gauss[schedule=11/10]", {"domains": 6}),
-        Case("three distributions", "gauss[schedule=11/11/10]", {"domains": 6}),
-        Case("proposition 2", "gauss[schedule=10/10/11]", AUTO | {"domains": 6}),
+        Case("location alone", "gauss[changes=location]", seeds=5),
+        Case("two distributions", "gauss[schedule=11/10]", {"domains": 6}, seeds=5),
+        Case("three distributions", "gauss[schedule=11/11/10]", {"domains": 6}, seeds=5),
+        Case("proposition 2", "gauss[schedule=10/10/11]", AUTO | {"domains": 6}, seeds=5),
     ],
 }
 

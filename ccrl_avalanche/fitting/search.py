@@ -103,7 +103,9 @@ class Search:
             if parent is not None and start.renewed < 1:
                 row.copy_(self._child(parent, form.depth, start.renewed))
         rate, stiffness = weights.new_tensor([(start.rate, start.stiffness) for start in starts]).T
-        steps = math.ceil(self.effort * max(250, 60 * form.depth) * (2 if large else 1))  # their steps achieve less
+        # A large flow's steps achieve less. One wider than its latents must also unbend the thin directions of noise.
+        slowness = 2 if large else form.width / self.latents
+        steps = math.ceil(self.effort * max(250, 60 * form.depth) * slowness)
         return judge(objective, form, descend(objective, weights, rate, stiffness, steps), self.latents, self.counted)
 
     def _child(self, parent: Fit, depth: int, renewed: float) -> Tensor:
