@@ -15,8 +15,8 @@ def markdown(table: list[list[str]]) -> str:
 def replace_block(page: str, name: str, text: str) -> None:
     """Fill the space between `<!-- name -->` and `<!-- end -->`."""
     path = DOCS / page
-    block = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    content, count = block.subn(lambda _: text, path.read_text(encoding="utf-8"))
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    content, count = block.subn(lambda found: found[1] + text + found[2], path.read_text(encoding="utf-8"))
     if count != 1:
         raise SystemExit(f"{path} needs one block named {name}")
     path.write_text(content, encoding="utf-8")
