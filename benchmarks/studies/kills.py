@@ -5,6 +5,7 @@ python benchmarks/studies/kills.py [COUNT]
 
 import multiprocessing
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -25,19 +26,24 @@ def outcome(folder: Path) -> tuple[bytes, str]:
 
 
 def main(count: str = "20") -> None:
-    rng, context, same = random.Random(0), multiprocessing.get_context("fork"), 0
+    # Autograd refuses to work in a fork of a process that has used it.
+    rng, context, same = random.Random(0), multiprocessing.get_context("forkserver"), 0
+    context.set_forkserver_preload(["ccrl_avalanche.experiments.runner"])
     stages: list[int] = []
     with tempfile.TemporaryDirectory() as scratch:
-        train(Path(scratch, "first"))  # so that compiling and imports are not among the moments
-        start = time.perf_counter()
-        train(whole := Path(scratch, "whole"))
-        duration = time.perf_counter() - start
+        for name in ("first", "whole"):  # the first keeps compiling and imports from being among the moments
+            start = time.perf_counter()
+            (process := context.Process(target=train, args=(whole := Path(scratch, name),))).start()
+            process.join()
+            duration = time.perf_counter() - start
         while len(stages) < int(count):
             folder = Path(tempfile.mkdtemp(dir=scratch))
             (process := context.Process(target=train, args=(folder,))).start()
             time.sleep(rng.uniform(0, duration))
             process.kill()
             process.join()
+            if process.exitcode not in (0, -signal.SIGKILL):
+                sys.exit("a run failed before it could be killed")
             if not (folder / "result.json").exists():
                 log = folder / "metrics.csv"
                 stages.append(int(pd.read_csv(log)["domain"].max()) if log.exists() else 0)
