@@ -66,7 +66,7 @@ def alone(*args: Any, **kwargs: Any) -> dict[str, float]:
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(OURS)))
 @click.option("--cold", is_flag=True, help="Start with no compiled kernels.")
-@click.option("--stock-threads", default=1, show_default=True, help="On two cores, it is no faster with 2.")
+@click.option("--stock-threads", default=2, show_default=True, help="Ours uses one.")
 @click.option("--epochs", default=50, show_default=True)
 @click.option("--domains", default=9, show_default=True)
 @click.option("--seed", default=0, show_default=True)
