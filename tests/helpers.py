@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from click.testing import CliRunner
 
@@ -12,6 +13,8 @@ from ccrl_avalanche import Strategy, load_stream, pool, run
 from ccrl_avalanche.cli.main import main
 from ccrl_avalanche.experiments.job import Job
 from ccrl_avalanche.experiments.learner import Learner
+from ccrl_avalanche.experiments.provenance import compiler_found
+from ccrl_avalanche.models.vae import VAE
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("ccrl-bench"))
@@ -19,6 +22,7 @@ STREAM = "mixed_gauss[rows=160,test_rows=40]"
 SMALL = {"domains": 3, "epochs": 2, "memory": 24, "batch_size": 64}
 PLUGINS = ROOT / "tests" / "user_plugins.py"
 FLAGS = ["--stream", STREAM, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]
+needs_compiler = pytest.mark.skipif(not compiler_found(), reason="no C++ compiler")
 
 
 def learner(strategy, stream=STREAM, **settings):
@@ -54,6 +58,14 @@ def flat(tensors):
 
 def shared(model):
     return [model.encoder.flat, model.decoder.flat]
+
+
+def bent_vae(domains=3):
+    model = VAE(4, 4, 2)
+    model.grow(domains)
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) * (0.5 if parameter.ndim == 2 else 0.02)
+    return model
 
 
 def gradient(loss, model):

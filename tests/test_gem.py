@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import flat, gradient, learner, loss_with, shared, spy, without_noise
+from helpers import flat, gradient, learner, loss_with, needs_compiler, shared, spy, without_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize, nnls
@@ -9,7 +9,6 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from ccrl_avalanche import TrainingError
-from ccrl_avalanche.experiments.provenance import compiler_found
 from ccrl_strategies.gem import GEM, project
 
 
@@ -56,10 +55,7 @@ def test_margin_bounds_the_dual_variables():
     assert_close(project(current, earlier, margin=0.1), current + torch.tensor([0.25, 0.1]) @ earlier)
 
 
-MODES = ["off", pytest.param("on", marks=pytest.mark.skipif(not compiler_found(), reason="no C++ compiler"))]
-
-
-@pytest.mark.parametrize("compile", MODES)
+@pytest.mark.parametrize("compile", ["off", pytest.param("on", marks=needs_compiler)])
 def test_the_optimiser_gets_the_solution_of_equation_7_at_every_step(compile):
     gem, projections = GEM(24), []
 

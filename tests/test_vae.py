@@ -1,26 +1,17 @@
-import copy
 from types import SimpleNamespace
 
-import pytest
 import torch
-from helpers import flat, gradient, loss_with
+from helpers import bent_vae, flat
 from hypothesis import given
 from hypothesis import strategies as st
 from nflows.transforms import PiecewiseRationalQuadraticCDF, Transform
 from stock import StockVAE
 from torch.distributions import Normal, kl_divergence
-from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from ccrl_avalanche import Criterion
-from ccrl_avalanche.experiments.provenance import compiler_found
-from ccrl_avalanche.models.compiler import Compiler
 from ccrl_avalanche.models.spline import DomainSpline
 from ccrl_avalanche.models.vae import VAE
-from ccrl_avalanche.training.gradients import batch_gradient, domain_gradients
-from ccrl_avalanche.training.memory import Memory
-
-needs_compiler = pytest.mark.skipif(not compiler_found(), reason="no C++ compiler")
 
 
 def reference_spline(raw, bins=8, bound=5.0):
@@ -28,14 +19,6 @@ def reference_spline(raw, bins=8, bound=5.0):
     parts = raw.detach().split(bins, -1)
     spline.unnormalized_widths.data, spline.unnormalized_heights.data, spline.unnormalized_derivatives.data = parts
     return spline
-
-
-def bent_vae(domains=3):
-    model = VAE(4, 4, 2)
-    model.grow(domains)
-    for parameter in model.parameters():
-        parameter.data += torch.randn_like(parameter) * (0.5 if parameter.ndim == 2 else 0.02)
-    return model
 
 
 @given(st.integers(0, 999), st.integers(1, 4), st.integers(2, 10), st.floats(0, 3), st.sampled_from([1.0, 5.0]))
@@ -118,53 +101,3 @@ def test_criterion_honours_a_changed_reduction():
 
 def test_a_subclass_must_promise_again_that_it_is_traceable():
     assert VAE.traceable and not type("Mine", (VAE,), {}).traceable
-
-
-@needs_compiler
-def test_compiled_step_equals_autograd_for_any_batch_and_any_weights():
-    eager = bent_vae(20)
-    eager.domains[0].requires_grad_(False)
-    compiled = copy.deepcopy(eager)
-    compiled.compiler = Compiler()
-    for rows, domains, even in [(256, 1, True), (16, 3, True), (700, 16, True), (256, 5, False), (300, 2, False)]:
-        x, domain, results = torch.randn(rows, 4) / 2, 19 - torch.arange(rows) % domains * 19 // 15, []
-        weights = torch.full((rows, 3), 1 / rows) if even else torch.rand(rows, 3) / rows
-        for model in (eager, compiled):
-            torch.manual_seed(rows)
-            model.zero_grad()
-            ((terms := model(x, domain)) * weights).sum().backward()
-            by_batch = batch_gradient(model, x, domain)
-            results.append((terms, [p.grad for p in model.parameters()], by_batch))
-        assert_close(*results, rtol=2e-3, atol=2e-4)
-    assert len(compiled.compiler.kernels) == 1
-    with pytest.raises(ValueError, match="4 columns"):
-        compiled(torch.zeros(5, 3), torch.zeros(5, dtype=torch.long))
-
-
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=needs_compiler)])
-@pytest.mark.parametrize("counts", [[256] * 20, [0, 3, 300, 256, 0] * 5], ids=["even", "uneven"])
-def test_each_remembered_domain_gets_the_gradient_of_its_own_rows_under_its_own_prior(compiled, counts):
-    model, memory = bent_vae(len(counts)), Memory(None)
-    model.compiler, model.noise = Compiler() if compiled else None, torch.sin
-    memory.counts, memory.added = counts, list(range(len(counts)))
-    memory.x, memory.domain = torch.randn(sum(counts), 4) / 2, torch.repeat_interleave(torch.tensor(counts))
-    expected = [gradient(loss_with(model, x, domain, x.sin()), model) for x, domain in memory.by_domain()]
-    assert_close(normalize(domain_gradients(model, memory)), normalize(torch.stack(expected)), rtol=0, atol=1e-3)
-    assert_close(domain_gradients(model, memory).norm(dim=1), torch.stack(expected).norm(dim=1), rtol=2e-3, atol=0)
-
-
-def test_a_changed_setting_never_reuses_a_kernel(monkeypatch):
-    traced = []
-
-    def trace(function, inputs):
-        graph = torch.fx.experimental.proxy_tensor.make_fx(lambda *tensors: function(*tensors))(*inputs)
-        traced.append(graph.code)
-        return lambda tensors: [out.detach() for out in graph(*tensors)]
-
-    monkeypatch.setattr("ccrl_avalanche.models.compiler._build", trace)
-    model, x, domain = bent_vae(), torch.randn(8, 4), torch.zeros(8, dtype=torch.long)
-    model.compiler = Compiler()
-    assert model(x, domain)[:, 2].any()
-    model.beta = 0.0
-    assert not model(x, domain)[:, 2].any()
-    assert len(set(traced)) == 2

@@ -1,6 +1,7 @@
 """The evaluation plugin, and the CSV logger. Avalanche's own CSV logger has fixed columns for accuracy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,15 @@ from avalanche.training.plugins import EvaluationPlugin
 
 from ccrl_avalanche.files import write_atomically
 
-INSIDE_A_STEP = [f"{when}_{what}" for when in ("before", "after") for what in ("forward", "backward", "update")]
+STAGES = ("training_iteration", "forward", "backward", "update")
+IN_A_STEP = [f"{when}_{stage}" for when in ("before", "after") for stage in STAGES]
 
 
 class Evaluator(EvaluationPlugin):
-    """Skips the callbacks inside a step that nothing listens to: each would copy the experience."""
+    """In a step, it calls its metrics directly unless a logger listens: the stock way copies the experience each time.
+
+    So its metrics must report nothing before an epoch ends.
+    """
 
     def __init__(self, *metrics: Any) -> None:
         super().__init__(*metrics, loggers=[BaseLogger()], collect_all=False)
@@ -23,11 +28,17 @@ class Evaluator(EvaluationPlugin):
 
     def log_to(self, loggers: Sequence[Any]) -> None:
         self.loggers = list(loggers)
-        for name in INSIDE_A_STEP:
+        for name in IN_A_STEP:
             self.__dict__.pop(name, None)
-            measured = any(getattr(type(metric), name) is not getattr(PluginMetric, name) for metric in self.metrics)
-            if not measured and not any(hasattr(logger, name) for logger in loggers):
-                setattr(self, name, lambda strategy, **kwargs: None)
+            if not any(hasattr(logger, name) for logger in loggers):
+                idle = getattr(PluginMetric, name)
+                calls = [getattr(metric, name) for metric in self.metrics if getattr(type(metric), name) is not idle]
+                setattr(self, name, partial(_call_all, calls))
+
+
+def _call_all(calls: list[Callable[[Any], Any]], strategy: Any, **kwargs: Any) -> None:
+    for call in calls:
+        call(strategy)
 
 
 class CsvLogger(BaseLogger):

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ccrl_avalanche.experiments.registry import Spec
 from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.compiler import Compiler
 from ccrl_avalanche.training import stock
+from ccrl_avalanche.training.adam import LeanAdam
 from ccrl_avalanche.training.seeding import seeded
 from ccrl_avalanche.training.strategy import Strategy
 from ccrl_avalanche.training.template import Trainer
@@ -29,7 +31,7 @@ _trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 class Learner:
     """Trains one domain at a time. Its template holds no true latents and never evaluates test rows."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, helped: bool = False) -> None:
         self.job, self.settings = job, job.settings
         settings = job.settings
         device = _device(settings.device)
@@ -37,7 +39,8 @@ class Learner:
         self.arguments: dict[str, Any] = {"stream": job.data.arguments, "strategy": []}
         with seeded(settings.training_seed):
             model = self._model().to(device)
-            optimizer = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
+            adam = LeanAdam if device.type == "cpu" else partial(torch.optim.Adam, fused=True)
+            optimizer = adam(model.parameters(), settings.learning_rate)
             self.plugins = [self._plugin(part, optimizer) for part in job.strategies]
         stock.check_together(self.plugins, optimizer)
         for part in (model, *self.plugins):
@@ -46,7 +49,7 @@ class Learner:
             if isinstance(part, Strategy):
                 part.check_model(model)
         model.check_plugins(self.plugins)
-        model.compiler = Compiler() if self._compiles(model) else None
+        model.compiler = Compiler(helped) if self._compiles(model) else None
         self.trainer = Trainer(
             model=model,
             optimizer=optimizer,

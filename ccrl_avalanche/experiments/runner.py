@@ -21,7 +21,7 @@ from ccrl_avalanche.experiments.learner import Learner
 from ccrl_avalanche.experiments.plots import plot_run
 from ccrl_avalanche.files import write_json
 from ccrl_avalanche.training.checkpoint import load_state, load_training_state, save_state, training_state
-from ccrl_avalanche.training.seeding import using_threads
+from ccrl_avalanche.training.seeding import has_second_core, using_threads
 from ccrl_avalanche.training.state import UnsavableError, model_state
 
 log = logging.getLogger(__name__)
@@ -48,11 +48,19 @@ def run(
 
 
 def execute(
-    job: Job, out: str | PathLike[str] | None, loggers: Sequence[Any] = (), *, progress: bool = True, plots: bool = True
+    job: Job,
+    out: str | PathLike[str] | None,
+    loggers: Sequence[Any] = (),
+    *,
+    progress: bool = True,
+    plots: bool = True,
+    alone: bool = True,
 ) -> Run:
+    """A run that is `alone` may give some of a compiled step to a second thread, which changes no result."""
+    helped = alone and "threads" not in job.settings.model_fields_set and has_second_core()
     folder = Path("runs", job.name) if out is None else Path(out)
     with using_threads(job.settings.threads):
-        learner = Learner(job)
+        learner = Learner(job, helped)
         compiled = learner.trainer.model.compiler is not None
         details = {
             "arguments": learner.arguments,

@@ -102,7 +102,9 @@ class Settings(Declared):
         (), description="Score only after this many domains, and at the end. Repeat it for several."
     )
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N.")
-    threads: int = Field(1, ge=1, le=256, description="CPU threads.")
+    threads: int = Field(
+        1, ge=1, le=256, description="CPU threads. Unless it is given, a lone compiled run may also use a second core."
+    )
     compile: Literal["auto", "on", "off"] = Field(
         "auto", description="Compile the training step. auto does from 500 steps a domain, if there is a C++ compiler."
     )

@@ -35,7 +35,7 @@ class Task:
             job = Job(**self.values)
             if job.name != self.folder.name:
                 raise InputError("its source, data or libraries differ from those that the comparison began with")
-            execute(job, self.folder, progress=False, plots=False)
+            execute(job, self.folder, progress=False, plots=False, alone=False)
         except (CCRLError, OSError) as error:
             return str(error)
         except Exception as error:  # not SystemExit, by which submitit leaves a job that it has requeued

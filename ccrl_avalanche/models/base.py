@@ -90,19 +90,22 @@ class LatentModel(MultiTaskModule):
 
     def own_parameters(self, domain: Tensor) -> tuple[Tensor, Tensor]:
         """Stack the parameters of the domains present, and index them by row."""
-        first, last = map(int, domain.aminmax())
-        if first == last:  # the usual case, and unique would sort
-            present, index = [first], torch.zeros_like(domain)
-        else:
-            labels, index = domain.unique(return_inverse=True)
-            present = labels.tolist()
-        own = self.stacked(present)
+        labels, index = self.present(domain)
+        own = torch.stack(self.owned(labels))
         return own, index.to(own.device)
 
-    def stacked(self, labels: Iterable[int]) -> Tensor:
+    def present(self, domain: Tensor) -> tuple[list[int], Tensor]:
+        """The labels that occur, and each row's place among them."""
+        first, last = map(int, domain.aminmax())
+        if first == last:  # the usual case, and unique would sort
+            return [first], torch.zeros_like(domain)
+        labels, index = domain.unique(return_inverse=True)
+        return labels.tolist(), index
+
+    def owned(self, labels: Iterable[int]) -> list[Tensor]:
         """These domains' own parameters. An unseen domain has the start's."""
         known: dict[str, Any] = self.domains._parameters  # indexing a ParameterList costs more than stacking
-        return torch.stack([known[name] if name in known else self._fresh_domain() for name in map(str, labels)])
+        return [known[name] if name in known else self._fresh_domain() for name in map(str, labels)]
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:
         """The trainable parameters that all domains use."""

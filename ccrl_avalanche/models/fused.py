@@ -4,9 +4,12 @@ The kernel is traced from the model's own `loss_terms`. It takes a fixed block o
 compilation serves every batch size, memory size and strategy.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
 
 BLOCK = 256
 SLOTS = 16
+Batch = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]
 
 
 class Functional(nn.Module):
@@ -52,6 +56,21 @@ class FusedLoss:
 
         With no weights, it is the gradient of the mean loss. `own` is as `filled` returns it.
         """
+        return self.each([(x, own, index, noise, weights)])[0]
+
+    def each(self, batches: Sequence[Batch]) -> list[list[Tensor]]:
+        """The same for several batches, whose `own` have one shape."""
+        assert self.model.compiler is not None
+        blocks = [self._blocks(*batch) for batch in batches]
+        calls = [inputs for block in blocks for inputs in block]
+        x, own, *_ = calls[0]
+        results = iter(self.model.compiler.kernel((self.key, own.shape, x.dtype), self._trace, calls[0]).map(calls))
+        return [_joined(list(islice(results, len(b))), x.shape[0]) for b, (x, *_) in zip(blocks, batches, strict=True)]
+
+    def _blocks(
+        self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor | None
+    ) -> list[list[Tensor]]:
+        """The inputs of each call that a batch takes."""
         rows = x.shape[0]
         if x.shape[1:] != (self.model.observations,) or index.shape != (rows,):
             raise ValueError(f"expected {len(index)} rows of {self.model.observations} columns, not {tuple(x.shape)}")
@@ -61,15 +80,9 @@ class FusedLoss:
         else:
             weights = nn.functional.pad(weights, (0, 0, 0, length - rows)).contiguous()
         if rows == BLOCK:
-            return self._block(x, own, index, noise, weights)
+            return [[x.contiguous(), own, index, noise, weights, *self.tensors]]
         blocks = zip(*[_padded(part, length).split(BLOCK) for part in (x, index, noise, weights)], strict=True)
-        terms, *gradients = zip(*[self._block(x, own, *rest) for x, *rest in blocks], strict=True)
-        return [torch.cat(terms)[:rows], *(sum(parts[1:], parts[0]) for parts in gradients)]
-
-    def _block(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor) -> list[Tensor]:
-        assert self.model.compiler is not None
-        inputs = [x.contiguous(), own, index, noise, weights, *self.tensors]
-        return self.model.compiler.kernel((self.key, own.shape, x.dtype), self._trace, inputs)(inputs)
+        return [[x.contiguous(), own, *rest, *self.tensors] for x, *rest in blocks]
 
     def _trace(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor, *shared: Tensor) -> Any:
         state = dict(zip(self.state, shared, strict=True))
@@ -84,7 +97,7 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loss: FusedLoss, rows: tuple[Tensor, Tensor, Tensor], own: Tensor, *shared: Tensor) -> Tensor:
         x, index, noise = rows
-        ctx.present, ctx.run = own.shape[0], partial(loss, x, filled(own), index, noise)
+        ctx.present, ctx.run = own.shape[0], partial(loss, x, filled(list(own)), index, noise)
         terms, *ctx.gradients = ctx.run()
         return terms
 
@@ -92,7 +105,8 @@ class _Step(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         low, high = (bound.item() for bound in weights.aminmax())
-        own, *shared = torch._foreach_mul(ctx.gradients, low * len(weights)) if low == high else ctx.run(weights)[1:]
+        scale = low / float(np.float32(1 / len(weights)))  # rounded as the bet was, so that the mean's is exactly 1
+        own, *shared = torch._foreach_mul(ctx.gradients, scale) if low == high else ctx.run(weights)[1:]
         return None, None, own[: ctx.present], *shared
 
 
@@ -102,12 +116,20 @@ def fused_loss_terms(model: "LatentModel", x: Tensor, own: Tensor, index: Tensor
     return _Step.apply(loss, (x, index, noise), own, *[loss.state[name] for name in loss.trainable])
 
 
-def filled(own: Tensor) -> Tensor:
-    """Domains' parameters, padded to one of the few lengths for which kernels are compiled."""
+def filled(own: list[Tensor]) -> Tensor:
+    """Domains' parameters, stacked and filled out to one of the few lengths for which kernels are compiled."""
     slots = SLOTS
-    while slots < own.shape[0]:
+    while slots < len(own):
         slots *= 4
-    return _padded(own, slots)
+    return torch.stack(own + own[-1:] * (slots - len(own)))
+
+
+def _joined(results: list[list[Tensor]], rows: int) -> list[Tensor]:
+    """A batch's terms and gradients, from those of its blocks."""
+    if rows == BLOCK:
+        return results[0]
+    terms, *gradients = zip(*results, strict=True)
+    return [torch.cat(terms)[:rows], *(sum(parts[1:], parts[0]) for parts in gradients)]
 
 
 @lru_cache(64)

@@ -15,7 +15,7 @@ NUMBERS_AT_ONCE = 2**21
 
 
 def flatten(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
+    return torch.cat([tensor if tensor.ndim == 1 else tensor.flatten() for tensor in tensors])
 
 
 def flat_parameters(model: LatentModel) -> Tensor:
@@ -29,8 +29,8 @@ def flat_gradient(model: LatentModel) -> Tensor:
 
 def set_gradient(model: LatentModel, gradient: Tensor) -> None:
     parameters = list(model.shared_parameters().values())
-    for parameter, piece in zip(parameters, gradient.split([p.numel() for p in parameters]), strict=True):
-        parameter.grad = piece.view_as(parameter)
+    for parameter, piece in zip(parameters, gradient.split_with_sizes([p.numel() for p in parameters]), strict=True):
+        parameter.grad = piece if parameter.ndim == 1 else piece.view_as(parameter)
 
 
 @torch.no_grad()
@@ -38,24 +38,24 @@ def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
     """The gradient of the mean loss of rows from any domains. `.grad` is left alone."""
     own, index = model.own_parameters(domain)
     if model.compiler is not None:
-        return flatten(FusedLoss(model)(x, filled(own), index, model.noise(x))[2:])
+        return flatten(FusedLoss(model)(x, filled(list(own)), index, model.noise(x))[2:])
     return _one(model, "loss_terms", _mean_loss, (x, own, index, model.noise(x)))
 
 
 @torch.no_grad()
 def domain_gradients(model: LatentModel, memory: Memory) -> Tensor:
     """The gradient of the mean loss of each remembered domain, as (domains, parameters). `.grad` is left alone."""
-    counts, own = [count for count in memory.counts if count], model.stacked(memory.labels())
+    counts, own = [count for count in memory.counts if count], model.owned(memory.labels())
     xs, noises = memory.x.split_with_sizes(counts), model.noise(memory.x).split_with_sizes(counts)
     if model.compiler is not None:
         # Each call sees a fixed number of domains' parameters, so that its cost does not grow with their number.
-        fused, tables = FusedLoss(model), [filled(part) for part in own.split(SLOTS)]
-        results = [
-            fused(x, tables[u // SLOTS], _repeated(u % SLOTS, count), noise)
+        tables = [filled(own[first : first + SLOTS]) for first in range(0, len(counts), SLOTS)]
+        batches = [
+            (x, tables[u // SLOTS], _repeated(u % SLOTS, count), noise, None)
             for u, (x, noise, count) in enumerate(zip(xs, noises, counts, strict=True))
         ]
-        return flatten(part for result in results for part in result[2:]).view(len(counts), -1)
-    items = list(zip(xs, own[:, None], torch.zeros_like(memory.domain).split(counts), noises, strict=True))
+        return flatten(part for result in FusedLoss(model).each(batches) for part in result[2:]).view(len(counts), -1)
+    items = list(zip(xs, torch.stack(own)[:, None], torch.zeros_like(memory.domain).split(counts), noises, strict=True))
     if len(items) > 1 and len(set(counts)) == 1:
         return _each(model, "loss_terms", _mean_loss, *map(torch.stack, zip(*items, strict=True)))
     return torch.stack([_one(model, "loss_terms", _mean_loss, item) for item in items])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 
@@ -38,3 +39,8 @@ def using_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def has_second_core() -> bool:
+    """PyTorch's count heeds OMP_NUM_THREADS, and joblib's a container's quota."""
+    return min(torch.get_num_threads(), cpu_count()) > 1

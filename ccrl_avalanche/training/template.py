@@ -10,6 +10,7 @@ from torch import Tensor
 from ccrl_avalanche.data.experiences import Batches, rows_of
 from ccrl_avalanche.errors import TrainingError
 from ccrl_avalanche.models.base import Criterion, LatentModel
+from ccrl_avalanche.training import shortcut
 from ccrl_avalanche.training.seeding import seeded
 
 EVAL_ROWS = 8192
@@ -25,6 +26,7 @@ class Trainer(SupervisedTemplate):
         self.reset_optimizer = reset_optimizer
         self.seconds = 0.0
         """Wall time spent in `train`, less compiling."""
+        self._loss_shaped, self._solved = True, False
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         start = self.now()
@@ -58,10 +60,21 @@ class Trainer(SupervisedTemplate):
         if self.reset_optimizer:
             self.optimizer.state.clear()
 
+    def training_epoch(self, **kwargs: Any) -> None:
+        self._loss_shaped = any(shortcut.may_shape_the_loss(p) for p in self.plugins if p is not self.evaluator)
+        super().training_epoch(**kwargs)
+
+    def forward(self) -> Tensor:
+        plain = self.is_training and not self._loss_shaped and shortcut.is_plain(self)
+        terms = shortcut.solve(self.model, self.mb_x, self.mb_task_id) if plain else None
+        self._solved = terms is not None
+        return super().forward() if terms is None else terms
+
     def backward(self) -> None:
         if not math.isfinite(self.loss.item()):
             raise TrainingError.at(self, f"the loss is {self.loss.item()}")
-        super().backward()
+        if not self._solved:
+            super().backward()
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         super()._after_training_exp(**kwargs)

@@ -1,0 +1,48 @@
+"""A compiled step without autograd, which would only pass on the gradient that the kernel has already found."""
+
+from typing import Any
+
+import torch
+from avalanche.core import SupervisedPlugin
+from torch import Tensor
+
+from ccrl_avalanche.models.base import Criterion, LatentModel
+from ccrl_avalanche.models.fused import FusedLoss, filled
+
+SHAPE_THE_LOSS = ("before_forward", "after_forward", "before_backward")
+
+
+def may_shape_the_loss(plugin: Any) -> bool:
+    callbacks = {name: getattr(plugin, name) for name in SHAPE_THE_LOSS if hasattr(plugin, name)}
+    return any(
+        getattr(call, "__func__", call) is not getattr(SupervisedPlugin, name) for name, call in callbacks.items()
+    )
+
+
+def is_plain(template: Any) -> bool:
+    """Whether the loss is the compiled model's mean over the batch, with no method replaced and nothing hooked."""
+    model, criterion = template.model, template._criterion
+    return (
+        getattr(model, "compiler", None) is not None
+        and type(model).forward is LatentModel.forward
+        and type(criterion) is Criterion
+        and criterion.reduction == "mean"
+        and not (template.retain_graph or template.mb_x.requires_grad)
+        and not ("forward" in vars(model) or "criterion" in vars(template) or "backward" in vars(template))
+        and not (model._forward_hooks or model._forward_pre_hooks or model._backward_hooks)
+    )
+
+
+@torch.no_grad()
+def solve(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor | None:
+    """Set the gradients of the mean loss, and return its terms. If a parameter is hooked, do nothing."""
+    loss, (labels, index) = FusedLoss(model), model.present(domain)
+    own = model.owned(labels)
+    parameters = [*own, *(loss.state[name] for name in loss.trainable)]
+    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
+        return None
+    terms, slots, *shared = loss(x, filled(own), index, model.noise(x))
+    for parameter, gradient in zip(parameters, [*(slots[u] for u in range(len(own))), *shared], strict=True):
+        if parameter.requires_grad:
+            parameter.grad = gradient
+    return terms
