@@ -1,6 +1,6 @@
 """Time our strategies beside the stock baseline, one after the other, each in a new process.
 
-python benchmarks/speed/side_by_side.py [gem naive agem ewc replay refit] [--cold] [--epochs N]
+python benchmarks/speed/side_by_side.py [NAME...] [--epochs N] [--domains N] [--seed N]
 """
 
 import multiprocessing
@@ -13,15 +13,17 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import click
+from commands import row
 
-# The same memory, batch sizes and rows behind the Fisher as in stock.PLUGINS.
-OURS = {
-    "gem": ("gem", "vae"),
-    "naive": ("naive", "vae"),
-    "agem": ("agem[batch=256]", "vae"),
-    "ewc": ("ewc[strength=1,rows=10000]", "vae"),
-    "replay": ("replay[budget=total,memory=2048,ratio=1]", "vae"),
-    "refit": ("refit", "flow"),
+# The stock rival, and our strategy with the same memory, batch sizes and rows behind the Fisher as in stock.PLUGINS.
+OURS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "gem": ("gem", "gem", {}),
+    "gem-one-core": ("gem", "gem", {"threads": 1}),
+    "refit": ("gem", "refit", {"model": "flow"}),
+    "naive": ("naive", "naive", {}),
+    "agem": ("agem", "agem[batch=256]", {}),
+    "ewc": ("ewc", "ewc[strength=1,rows=10000]", {}),
+    "replay": ("replay", "replay[budget=total,memory=2048,ratio=1]", {}),
 }
 
 
@@ -33,16 +35,13 @@ def time_stock(name: str, threads: int, **settings: int) -> dict[str, float]:
     return stock.train(name, **settings)
 
 
-def time_ours(name: str, cold: bool, **settings: Any) -> dict[str, float]:
+def time_ours(strategy: str, **settings: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        if cold:
-            os.environ.update(XDG_CACHE_HOME=f"{scratch}/cache", TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor")
         from ccrl_avalanche.experiments.runner import run
         from ccrl_avalanche.training.checkpoint import load_state
 
         start = time.perf_counter()
-        strategy, model = OURS[name]
-        result = run(strategy, "mixed_gauss", model, out=f"{scratch}/run", progress=False, **settings)
+        result = run(strategy, "mixed_gauss", out=f"{scratch}/run", progress=False, **settings)
         whole = time.perf_counter() - start
         clock = load_state(result.folder / "checkpoint.safetensors", result.model)["training"]["clock"]
     seconds, compiling = result["train_seconds"], result["compile_seconds"]
@@ -65,26 +64,25 @@ def alone(*args: Any, **kwargs: Any) -> dict[str, float]:
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(OURS)))
-@click.option("--cold", is_flag=True, help="Start with no compiled kernels.")
-@click.option("--stock-threads", default=2, show_default=True, help="Ours uses one.")
+@click.option("--stock-threads", default=2, show_default=True)
 @click.option("--epochs", default=50, show_default=True)
 @click.option("--domains", default=9, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(names: tuple[str, ...], cold: bool, stock_threads: int, **settings: int) -> None:
-    print("| strategy | stock s | our s | ratio | compiling s | ratio with it | all else s | peak GB | steps |")
-    print("| --- " * 9 + "|")
+def main(names: tuple[str, ...], stock_threads: int, **settings: int) -> None:
+    """The cache starts empty, so the first row compiles and the others load its kernel."""
+    cache = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    os.environ["XDG_CACHE_HOME"] = cache
+    row("ours", "stock s", "our s", "times as fast", "with compiling", "compiling s", "all else s", "peak GB", "steps")
+    row(*["---"] * 9)
     baselines: dict[str, dict[str, float]] = {}
-    for name in names or OURS:
-        rival = "gem" if name == "refit" else name
+    for label in names or OURS:
+        rival, strategy, options = OURS[label]
         if rival not in baselines:
             baselines[rival] = alone(time_stock, rival, stock_threads, **settings)
-        stock, ours = baselines[rival], alone(time_ours, name, cold, **settings)
-        ratios = stock["seconds"] / ours["seconds"], stock["seconds"] / (ours["seconds"] + ours["compiling"])
-        print(
-            f"| {name} | {stock['seconds']:.1f} | {ours['seconds']:.1f} | {ratios[0]:.1f} | {ours['compiling']:.1f} "
-            f"| {ratios[1]:.1f} | {ours['rest']:.1f} | {ours['gb']:.2f} | {stock['steps']} and {ours['steps']} |",
-            flush=True,
-        )
+        stock, ours = baselines[rival], alone(time_ours, strategy, **options, **settings)
+        warm, cold = stock["seconds"] / ours["seconds"], stock["seconds"] / (ours["seconds"] + ours["compiling"])
+        figures = stock["seconds"], ours["seconds"], warm, cold, ours["compiling"], ours["rest"]
+        row(label, *(f"{one:.1f}" for one in figures), f"{ours['gb']:.2f}", f"{stock['steps']} and {ours['steps']}")
 
 
 if __name__ == "__main__":

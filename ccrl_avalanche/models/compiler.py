@@ -19,13 +19,16 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 from torch import Tensor
+from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.models.kernel import Kernel
 
 # The pattern matcher would move each bias out of a fused loop and into `addmm`, which copies it row by row.
+# Precompiled headers would be used once, and left in the shared temporary folder.
 OPTIONS = {"cpp.threads": 1, "compile_threads": 1, "pattern_matcher": False}
+OPTIONS |= {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
 log = logging.getLogger(__name__)
 
 
@@ -74,7 +77,7 @@ def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], folder: Path) ->
     for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
         logging.getLogger(noisy).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), temporary_cache_dir(str(folder.parent / "inductor")):
             package = torch._inductor.aoti_compile_and_package(
                 torch.export.export(graph, tuple(inputs)), package_path=f"{folder}.pt2", inductor_configs=dict(OPTIONS)
             )
