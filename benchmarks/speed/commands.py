@@ -22,13 +22,18 @@ class Cost:
     seconds: float
     kilobytes: int
 
+    @property
+    def gb(self) -> float:
+        return self.kilobytes * 1024 / 1e9
+
     def __str__(self) -> str:
-        return f"{self.seconds:.{2 if self.seconds < 1 else 1}f} s, {self.kilobytes * 1024 / 1e9:.2f} GB"
+        return f"{self.seconds:.{2 if self.seconds < 1 else 1}f} s, {self.gb:.2f} GB"
 
 
 def command(*arguments: object, **options: object) -> Cost:
     """Of `ccrl-bench`, imports included."""
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    lists = {name: value if isinstance(value, list) else [value] for name, value in options.items()}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, values in lists.items() for value in values]
     line = [str(Path(sys.executable).with_name("ccrl-bench")), *map(str, arguments), *flags]
     start = time.perf_counter()
     process = subprocess.Popen(line, stdout=subprocess.DEVNULL)

@@ -16,8 +16,8 @@ STEPS_AN_EPOCH = math.ceil(10_000 / 256)
 
 def main(epochs: str = "2") -> None:
     with tempfile.TemporaryDirectory() as folder:
-        run = ["run", "--strategy=gem", "--stream=mixed_gauss", *(f"--score-at={count}" for count in SCORED)]
-        row("the whole run", command(*run, domains=90, epochs=epochs, compile="on", out=folder))
+        run = ["run", "--strategy=gem", "--stream=mixed_gauss", "--compile=on"]
+        row("the whole run", command(*run, domains=90, epochs=epochs, score_at=SCORED, out=folder))
         seconds = pd.read_csv(f"{folder}/metrics.csv", index_col="domain").query("metric == 'train_seconds'")["value"]
     few, many = (1000 * seconds.diff()[count] / (int(epochs) * STEPS_AN_EPOCH) for count in (9, 90))
     row("a step", f"{few:.1f} ms and {many:.1f} ms", f"{many / few:.1f} times as long")

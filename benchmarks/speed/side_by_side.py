@@ -1,6 +1,6 @@
 """Time our strategies beside the stock baseline, one after the other, each in a new process.
 
-python benchmarks/speed/side_by_side.py [NAME...] [--epochs N] [--domains N] [--seed N]
+python benchmarks/speed/side_by_side.py [NAME...] [--epochs N] [--domains N] [--latents N] [--seed N]
 """
 
 import multiprocessing
@@ -67,11 +67,12 @@ def alone(*args: Any, **kwargs: Any) -> dict[str, float]:
 @click.option("--stock-threads", default=2, show_default=True)
 @click.option("--epochs", default=50, show_default=True)
 @click.option("--domains", default=9, show_default=True)
+@click.option("--latents", default=4, show_default=True, help="Half of them change.")
 @click.option("--seed", default=0, show_default=True)
 def main(names: tuple[str, ...], stock_threads: int, **settings: int) -> None:
     """The cache starts empty, so the first row compiles and the others load its kernel."""
     cache = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
-    os.environ["XDG_CACHE_HOME"] = cache
+    os.environ["XDG_CACHE_HOME"], settings["changing"] = cache, settings["latents"] // 2
     row("ours", "stock s", "our s", "times as fast", "with compiling", "compiling s", "all else s", "peak GB", "steps")
     row(*["---"] * 9)
     baselines: dict[str, dict[str, float]] = {}

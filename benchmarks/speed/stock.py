@@ -63,10 +63,10 @@ class StockVAE(MultiTaskModule):
         return torch.stack([((x - self.decoder(z)) ** 2).sum(1) / 2, 0.1 * invariant_kl, 0.1 * changing_kl], 1)
 
 
-def train(strategy: str, seed: int, epochs: int, domains: int) -> dict[str, float]:
+def train(strategy: str, seed: int, epochs: int, domains: int, **shape: int) -> dict[str, float]:
     """Train with no evaluation and no logging, and return the seconds and steps that it took."""
     torch.manual_seed(seed)
-    model, benchmark = StockVAE(), as_benchmark(load_stream("mixed_gauss", seed=seed, domains=domains))
+    model, benchmark = StockVAE(**shape), as_benchmark(load_stream("mixed_gauss", seed=seed, domains=domains, **shape))
     template = Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), 0.002),

@@ -1,17 +1,19 @@
 """Time every feature at the usual size, and at ten times the rows, the domains and the latents.
 
-python benchmarks/speed/survey.py [JOB...] [--size rows] [--interface python] [--epochs 1]
+python benchmarks/speed/survey.py [JOB...] [--size rows] [--interface python] [--epochs 1] [--out FILE.csv]
 """
 
+import csv
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 import click
 import pandas as pd
-from commands import Cost, apart, command, cost_of, python, row
+from commands import Cost, apart, command, cost_of, python
 from large_table import write
 
 import ccrl_avalanche
@@ -38,29 +40,46 @@ SIZES = {"usual": Size(), "rows": Size(rows=100_000), "domains": Size(domains=90
 INTERFACES: dict[str, Timer] = {"command": command, "python": python}
 RUNS = {name: (name, "vae") for name in sorted(registered("strategy")) if name != "refit"}
 RUNS |= {f"{name}-flow": (name, "flow") for name in ("naive", "gem", "refit", "joint")}
-JOBS = [*RUNS, "score", "report", "files", "estimator"]
+JOBS = [*RUNS, "score", "compare", "files", "inspect", "estimator"]
+COMPILED_ANEW = 5
+"""Seconds of compiling, where loading a cached kernel takes under one."""
 
 
-def measure(job: str, timer: Timer, size: Size, folder: Path, **training: Any) -> Iterator[tuple[str, Cost]]:
+def measure(job: str, timer: Timer, size: Size, folder: Path, **training: Any) -> Iterator[dict[str, Any]]:
     # A run is scored once, at its end: the metrics are timed apart, as `score`.
-    settings = {"stream": size.stream, **size.shape, **training}
+    settings = {"stream": size.stream, **size.shape, **training, "score_at": [size.domains]}
+    table, model = folder / "all.csv", folder / "model"
+    if job in ("files", "inspect", "estimator"):
+        apart(write, folder, size.stream, size.domains, size.latents, training["seed"])
     if job in RUNS:
-        strategy, model = RUNS[job]
-        last = size.domains if timer is command else [size.domains]
-        yield job, timer("run", strategy=strategy, model=model, score_at=last, out=folder / "run", **settings)
-    elif job == "report":
-        command("compare", strategy="naive", seeds=2, score_at=size.domains, out=folder, **settings)
-        yield job, timer("report", folder)
+        yield _run(job, timer, folder / "run", **settings)
+    elif job == "compare":
+        yield _record(job, timer(job, strategy="naive", seeds=2, jobs=1, out=folder, **settings))
+        yield _record("report", timer("report", folder))
     elif job == "files":
-        apart(write, folder, size.stream, size.domains, size.latents, training["seed"])
-        yield "fit", timer("fit", folder / "all.csv", domain="site", out=folder / "model")
-        yield "update", timer("update", folder / "model", folder / "next.csv")
-        yield "transform", timer("transform", folder / "model", folder / "all.csv", out=folder / "latents.csv")
-    elif timer is python and job == "score":
-        yield job, apart(_score, size, training["seed"])
-    elif timer is python:
-        apart(write, folder, size.stream, size.domains, size.latents, training["seed"])
-        yield from apart(_estimator, folder).items()
+        yield _record("fit", timer("fit", table, domain="site", out=model))
+        yield _record("update", timer("update", model, folder / "next.csv"))
+        yield _record("transform", timer("transform", model, table, out=folder / "latents.csv"))
+    elif job == "inspect":
+        python("fit", table, domain="site", out=model)
+        yield _record(job, timer(job, model))
+    elif job == "score":
+        yield _record(job, apart(_score, size, training["seed"]))
+    else:
+        yield from starmap(_record, apart(_estimator, folder).items())
+
+
+def _record(name: str, cost: Cost) -> dict[str, Any]:
+    return {"job": name, "seconds": cost.seconds, "gb": cost.gb}
+
+
+def _run(job: str, timer: Timer, out: Path, **settings: Any) -> dict[str, Any]:
+    """With a warm cache: a run that had to compile is made again."""
+    strategy, model = RUNS[job]
+    cost, result = timer("run", strategy=strategy, model=model, out=out, **settings), ccrl_avalanche.load_run(out)
+    if result["compile_seconds"] > COMPILED_ANEW and out.name != "again":
+        return _run(job, timer, out.with_name("again"), **settings)
+    return _record(job, cost) | {"train_seconds": result["train_seconds"]}
 
 
 def _score(size: Size, seed: int) -> Cost:
@@ -88,18 +107,19 @@ def _estimator(folder: Path) -> dict[str, Cost]:
 @click.option("--epochs", default=1, show_default=True, help="Training time is in proportion to this.")
 @click.option("--compile", default="on", show_default=True, help="on is what auto chooses at the paper's 50 epochs.")
 @click.option("--seed", default=0, show_default=True)
-def main(jobs: tuple[str, ...], sizes: tuple[str, ...], interfaces: tuple[str, ...], **training: Any) -> None:
-    row("job", "interface", *(size if size == "usual" else f"10 × {size}" for size in sizes))
-    row(*["---"] * (2 + len(sizes)))
-    for job in jobs or JOBS:
-        for interface in interfaces:
-            costs: dict[str, list[Cost]] = {}
-            for size in sizes:
-                with tempfile.TemporaryDirectory() as folder:
-                    for name, cost in measure(job, INTERFACES[interface], SIZES[size], Path(folder), **training):
-                        costs.setdefault(name, []).append(cost)
-            for name, cells in costs.items():
-                row(f"`{name}`", interface, *cells)
+@click.option("--out", type=click.File("a"), default="-", help="A CSV file to add the rows to.")
+def main(jobs: tuple[str, ...], sizes: tuple[str, ...], interfaces: tuple[str, ...], out: Any, **training: Any) -> None:
+    writer = csv.DictWriter(out, ["job", "interface", "size", "seconds", "train_seconds", "gb"], lineterminator="\n")
+    if not out.seekable() or not out.tell():
+        writer.writeheader()
+    for job, interface, size in product(jobs or JOBS, interfaces, sizes):
+        if interface == "command" and job in ("score", "estimator"):
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            for record in measure(job, INTERFACES[interface], SIZES[size], Path(folder), **training):
+                figures = {name: round(value, 3) for name, value in record.items() if name != "job"}
+                writer.writerow(record | figures | {"interface": interface, "size": size})
+                out.flush()
 
 
 if __name__ == "__main__":
