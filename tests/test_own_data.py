@@ -49,7 +49,7 @@ def test_refusals_name_the_cause_and_lose_nothing():
         ("update m gone.csv", "unknown column in gone.csv 'c'"),
         ("update m tiny.csv", "tiny.csv: the domain tiny has 3 rows"),
         ("update m gap.csv", "gap.csv, row 6, column b"),
-        ("update absent a.csv", "holds no model"),
+        ("update . a.csv", "holds no model"),
         ("fit a.csv --out m", "already holds a model"),
         ("fit a.csv --columns a,b --changing 3 --out n", "only 2 columns"),
         ("transform m gap.csv --out z.csv", "gap.csv, row 6, column b"),

@@ -188,8 +188,9 @@ def test_list_shows_names_options_and_bounds():
 def test_help_and_usage_errors_load_no_torch():
     script = (
         "import sys; from click.testing import CliRunner; from ccrl_avalanche.cli.main import main\n"
-        "for line in ('--help', 'run --help', 'compare --help', 'run', 'run --strategy gme --stream gauss'):\n"
+        "for line in ('--help', 'run --help', 'compare --help', 'run', 'run --strategy gme --stream gauss',\n"
+        "             'check gme', 'inspect absent', 'fit absent.csv --out m', 'compare --strategy gme --out c'):\n"
         "    print(CliRunner().invoke(main, line).exit_code, end=' ')\n"
         "print('torch' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 0 0 2 1 False\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 0 0 2 1 1 2 2 1 False\n"

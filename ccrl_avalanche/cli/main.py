@@ -10,6 +10,7 @@ import click
 from ccrl_avalanche.cli import own_data
 from ccrl_avalanche.cli.parsing import Commands, given, options_from
 from ccrl_avalanche.experiments.settings import Settings, View
+from ccrl_avalanche.startup import collect_rarely
 
 SPECS = "A strategy, stream or model is NAME, module:Class or file.py:Class, with options as in 'gem[margin=0.5]'."
 
@@ -18,6 +19,7 @@ SPECS = "A strategy, stream or model is NAME, module:Class or file.py:Class, wit
 @click.version_option(package_name="ccrl-bench")
 def main() -> None:
     """Compare continual-learning strategies on how well they identify the latent causes of data."""
+    collect_rarely()
     log = logging.getLogger("ccrl_avalanche")
     log.setLevel(logging.INFO)
     log.handlers = [Notices()]
@@ -58,6 +60,10 @@ def list_() -> None:
 @click.option("--model", default="vae", show_default=True, help="The model to train with it.")
 def check(strategy: str, model: str) -> None:
     """Hold a strategy to its declaration, its memory budget, determinism, and blindness to truth and test rows."""
+    from ccrl_avalanche.experiments.registry import Spec
+
+    Spec.parse("strategy", strategy), Spec.parse("model", model)  # before PyTorch loads
+
     from ccrl_avalanche.cli.tables import print_findings
     from ccrl_avalanche.experiments.contract import check
 

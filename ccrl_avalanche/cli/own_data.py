@@ -10,7 +10,7 @@ from ccrl_avalanche.cli.parsing import given, options_from
 from ccrl_avalanche.experiments.settings import FitSettings
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-model_argument = click.argument("model", type=click.Path(path_type=Path))
+model_argument = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 
 

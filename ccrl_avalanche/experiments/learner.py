@@ -24,7 +24,8 @@ from ccrl_avalanche.training.seeding import seeded
 from ccrl_avalanche.training.strategy import Strategy
 from ccrl_avalanche.training.template import Trainer
 
-STEPS_WORTH_COMPILING = 500
+STEPS_WORTH_COMPILING = 100
+"""In one domain. So short a run does not repay compiling, but every later run of that model finds the kernel cached."""
 _trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 

@@ -17,6 +17,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from ccrl_avalanche.errors import CCRLError, InputError
 from ccrl_avalanche.experiments.job import Job
+from ccrl_avalanche.startup import collect_rarely
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -99,6 +100,7 @@ def _serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and never outlive it: an orphan would keep its run's folder locked."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.basicConfig(format="%(message)s")
+    collect_rarely()
 
     def watch() -> None:
         while os.getppid() == parent:
