@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench bench-quick
 
 install: .venv/installed
 
@@ -27,7 +27,12 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed/side_by_side.py
+	$(BIN)/python benchmarks/speed/seeds_at_once.py
 	$(BIN)/python benchmarks/speed/parallel.py
 	$(BIN)/python benchmarks/speed/many_domains.py
 	$(BIN)/python benchmarks/speed/large_table.py
 	$(BIN)/python benchmarks/speed/survey.py
+
+bench-quick: install
+	$(BIN)/python benchmarks/speed/side_by_side.py gem naive agem replay --epochs 3
+	$(BIN)/python benchmarks/speed/survey.py --size usual --interface python

@@ -43,6 +43,11 @@ def require_own(folder: Path, marker: str, kind: str, leftovers: str = "") -> No
         raise InputError(f"{folder} is not empty and holds no {kind}; choose another folder")
 
 
+def require_format(folder: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{folder} has format {found}, and this release reads up to {newest}: upgrade")
+
+
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
     """The caller holds the folder's lock. A private file can be read by its owner alone."""
     partial = path.with_name(path.name + PARTIAL)

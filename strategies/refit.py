@@ -5,7 +5,7 @@ from pydantic import Field
 from ccrl_avalanche.data.experiences import rows_of
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.fitting.memories import GeneratedRows, StoredRows
-from ccrl_avalanche.fitting.sample import FEWEST_ROWS, split
+from ccrl_avalanche.fitting.sample import FEWEST_TO_SPLIT, split
 from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.flow.model import Flow
 from ccrl_avalanche.training.refitting import Refitting
@@ -20,7 +20,7 @@ class Refit(Refitting):
     def __init__(
         self,
         memory: Annotated[
-            Annotated[int, Field(ge=FEWEST_ROWS)] | Literal["generated"],
+            Annotated[int, Field(ge=FEWEST_TO_SPLIT)] | Literal["generated"],
             Field(description="rows kept of each domain, or generated for a density model of each"),
         ] = 256,
         effort: Annotated[float, Field(gt=0, le=100, description="scales the steps of every fit")] = 1.0,

@@ -1,4 +1,5 @@
 import copy
+import shutil
 import threading
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 
 from ccrl_avalanche.experiments.job import Job
 from ccrl_avalanche.experiments.workers import Task
+from ccrl_avalanche.models import compiler
 from ccrl_avalanche.models.compiler import Compiler
 from ccrl_avalanche.models.fused import _Step
 from ccrl_avalanche.models.kernel import Pair
@@ -70,6 +72,23 @@ def test_a_changed_setting_never_reuses_a_kernel(monkeypatch):
     model.beta = 0.0
     assert not model(x, domain)[:, 2].any()
     assert len(set(traced)) == 2
+
+
+@needs_compiler
+def test_a_kernel_is_compiled_once_and_again_after_its_files_are_purged(monkeypatch, tmp_path):
+    expected, cache, compiled = weights("naive", compile="on"), compiler.user_cache_path("ccrl-bench"), []
+
+    def copy_from_the_real_cache(graph, inputs, folder):
+        compiled.append(folder)
+        return shutil.copytree(cache / compiler._digest(graph, inputs), folder)
+
+    monkeypatch.setattr(compiler, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(compiler, "_compile", copy_from_the_real_cache)
+    for purge, count in [(False, 1), (False, 1), (True, 2)]:
+        for file in tmp_path.rglob("*.*") if purge else ():
+            if file.is_file():
+                file.unlink()
+        assert torch.equal(weights("naive", compile="on"), expected) and len(compiled) == count
 
 
 @needs_compiler

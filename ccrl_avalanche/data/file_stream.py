@@ -9,7 +9,7 @@ from ccrl_avalanche.data.stream import Domain, Measured, Rows
 from ccrl_avalanche.data.tables import key
 from ccrl_avalanche.errors import InputError
 
-FEWEST_ROWS = 80
+FEWEST_TO_BENCHMARK = 80
 SHARES = (0.6, 0.7)
 
 
@@ -30,9 +30,9 @@ class Files(Measured):
             for group in groups.values()
         ]
         for (x, _), (first, *_) in zip(self.rows, groups.values(), strict=True):
-            if len(x) < FEWEST_ROWS:
+            if len(x) < FEWEST_TO_BENCHMARK:
                 raise InputError(
-                    f"{first.path}: domain {first.label} has {len(x)} rows, and a benchmark needs {FEWEST_ROWS}"
+                    f"{first.path}: domain {first.label} has {len(x)} rows, and a benchmark needs {FEWEST_TO_BENCHMARK}"
                 )
         self.domains = len(self.rows)
 

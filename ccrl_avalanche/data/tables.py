@@ -16,7 +16,7 @@ import pandas as pd
 from ccrl_avalanche.data.delimited import ENCODING, find_layout
 from ccrl_avalanche.errors import InputError, unknown
 
-MOST_COLUMNS = 4096
+MOST_COLUMNS, MOST_DOMAINS = 4096, 1000
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A"]
 
 
@@ -110,6 +110,20 @@ class Table:
         if pd.api.types.is_float_dtype(cells) and (cells.dropna() % 1 == 0).all():
             cells = cells.astype("Int64")
         return cells.astype("string").fillna("").str.strip()
+
+    def groups(self, domain: str) -> dict[str, np.ndarray]:
+        """Positions of each domain's rows, in the order in which the domains first appear."""
+        labels = self.labels(domain)
+        if (labels == "").any():
+            raise self.error((labels == "").idxmax(), domain, "the row has no domain")
+        codes, spellings = pd.factorize(labels)
+        if len(spellings) > MOST_DOMAINS:
+            raise InputError(
+                f"{self.path}: {domain} has {len(spellings):,} values, and the limit is {MOST_DOMAINS:,} domains"
+            )
+        first: dict[str, str] = {}
+        merged = np.array([first.setdefault(key(spelling), spelling) for spelling in spellings], dtype=object)[codes]
+        return pd.Series(merged).groupby(merged, sort=False).indices
 
     def error(self, row: object, column: str, cause: str) -> InputError:
         return InputError(f"{self.path}, row {row}, column {column}: {cause}")

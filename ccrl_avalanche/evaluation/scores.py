@@ -20,14 +20,15 @@ class Recovery:
     within: np.ndarray
 
 
+def unit(columns: np.ndarray) -> np.ndarray:
+    """Centred and of length 1, so that inner products are correlations. A constant column becomes 0."""
+    span = np.ptp(columns, axis=0)
+    centred = (columns - columns.mean(0)) / np.where(span > 0, span, np.inf)
+    return centred / np.where(span > 0, np.linalg.norm(centred, axis=0), 1)
+
+
 def correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Absolute Pearson correlation of each column of a with each column of b. A constant column gives 0."""
-
-    def unit(columns: np.ndarray) -> np.ndarray:
-        span = np.ptp(columns, axis=0)
-        centred = (columns - columns.mean(0)) / np.where(span > 0, span, np.inf)
-        return centred / np.where(span > 0, np.linalg.norm(centred, axis=0), 1)
-
+    """Absolute Pearson correlation of each column of a with each column of b."""
     return np.abs(unit(a).T @ unit(b)).clip(max=1)
 
 

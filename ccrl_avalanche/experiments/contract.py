@@ -20,8 +20,8 @@ from ccrl_avalanche.experiments.job import Job
 from ccrl_avalanche.experiments.learner import Learner
 from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.checkpoint import load_state, load_training_state, save_state, training_state
-from ccrl_avalanche.training.seeding import using_threads
 from ccrl_avalanche.training.state import UnsavableError
+from ccrl_avalanche.training.threads import using_threads
 
 SMALL = {"domains": 3, "epochs": 2, "memory": 32, "batch_size": 64}
 ROWS = 150

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.options import build
 from ccrl_avalanche.experiments.registry import Spec, registered
-from ccrl_avalanche.files import locked, read_json, require_own, write_json
+from ccrl_avalanche.files import locked, read_json, require_format, require_own, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,8 +53,7 @@ def _config(folder: Path) -> dict[str, Any]:
     config = read_json(folder / CONFIG)
     if not isinstance(config, dict) or not isinstance(config.get("format"), int) or "settings" not in config:
         raise InputError(f"{folder / CONFIG} does not describe a run")
-    if config["format"] > FORMAT:
-        raise InputError(f"{folder} has format {config['format']}, and this release reads up to {FORMAT}: upgrade")
+    require_format(folder, config["format"], FORMAT)
     return config
 
 

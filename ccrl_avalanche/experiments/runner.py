@@ -21,8 +21,8 @@ from ccrl_avalanche.experiments.learner import Learner
 from ccrl_avalanche.experiments.plots import plot_run
 from ccrl_avalanche.files import write_json
 from ccrl_avalanche.training.checkpoint import load_state, load_training_state, save_state, training_state
-from ccrl_avalanche.training.seeding import has_second_core, using_threads
 from ccrl_avalanche.training.state import UnsavableError, model_state
+from ccrl_avalanche.training.threads import has_second_core, using_threads
 
 log = logging.getLogger(__name__)
 

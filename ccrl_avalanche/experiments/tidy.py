@@ -11,7 +11,7 @@ import pandas as pd
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.folder import RESULT, Run
 from ccrl_avalanche.experiments.settings import FILES, Settings, View
-from ccrl_avalanche.files import as_cell_text, read_json
+from ccrl_avalanche.files import as_cell_text, read_json, require_format
 
 FORMAT = 1
 MANIFEST, TABLE, RUNS = "comparison.json", "results.csv", "runs"
@@ -49,8 +49,7 @@ def describe_run(settings: Mapping[str, Any]) -> str:
 def load_results(folder: Path) -> Results:
     """From the run folders if they are there, and otherwise from `results.csv`."""
     manifest: Any = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {"format": FORMAT, "runs": {}}
-    if manifest["format"] > FORMAT:
-        raise InputError(f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}: upgrade")
+    require_format(folder, manifest["format"], FORMAT)
     runs = manifest["runs"]
     if runs and ((folder / RUNS).is_dir() or not (folder / TABLE).exists()):
         rows = [row for name in runs for row in _rows(folder / RUNS / Path(name).name)]

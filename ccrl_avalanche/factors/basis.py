@@ -8,7 +8,7 @@ from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.training.state import Stateful
 
 DUPLICATE = 1 - 1e-10
-MOST_LATENTS = 16
+MOST_COUNTED = 16
 GAP, FAINT = 6.0, 0.03
 
 
@@ -64,4 +64,4 @@ def count_latents(standard: np.ndarray) -> int:
         for count in range(1, min(len(variances), len(standard) - 1) - 1)
         if variances[count - 1] > GAP * variances[count] and variances[count] < max(FAINT, variances[0] / 50)
     ]
-    return min(max(drops, default=len(variances)), MOST_LATENTS)
+    return min(max(drops, default=len(variances)), MOST_COUNTED)

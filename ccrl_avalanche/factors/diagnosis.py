@@ -13,7 +13,8 @@ from ccrl_avalanche.factors.encoder import Encoder
 from ccrl_avalanche.factors.estimator import ContinualICA
 from ccrl_avalanche.fitting.sample import Split
 from ccrl_avalanche.models.flow.model import Flow
-from ccrl_avalanche.training.seeding import seeded, using_threads
+from ccrl_avalanche.training.seeding import seeded
+from ccrl_avalanche.training.threads import using_threads
 
 REPEATS = 3
 AGREED = 0.9

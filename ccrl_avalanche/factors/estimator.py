@@ -1,7 +1,6 @@
 """The flow with refitting, as a scikit-learn transformer."""
 
 import copy
-import itertools
 import logging
 from dataclasses import replace
 from numbers import Integral, Real
@@ -19,18 +18,18 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from ccrl_avalanche.data.measurements import MOST_DOMAINS
 from ccrl_avalanche.data.stream import FEWEST_ROWS
-from ccrl_avalanche.data.tables import MOST_COLUMNS, key
+from ccrl_avalanche.data.tables import MOST_COLUMNS, MOST_DOMAINS
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.factors import storage
 from ccrl_avalanche.factors.basis import Basis, count_latents
-from ccrl_avalanche.factors.domains import arrivals, joined, remembered
+from ccrl_avalanche.factors.domains import arrivals, joined, remembered, row_labels
 from ccrl_avalanche.factors.encoder import Encoder
 from ccrl_avalanche.factors.summary import summarise
 from ccrl_avalanche.fitting.sample import MOST_SUMMARISED, Split, thinned
 from ccrl_avalanche.models.flow.model import Flow
-from ccrl_avalanche.training.seeding import seeded, using_threads
+from ccrl_avalanche.training.seeding import seeded
+from ccrl_avalanche.training.threads import using_threads
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +114,7 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         by_domain = self.encoder_.log_densities(rows) + self.basis_.log_det()
         if domain is None:
             return float(logsumexp(by_domain, 1).mean() - np.log(len(self.domains_)))
-        index = pd.Index(self.domains_).get_indexer(labels := _labels(domain, len(by_domain), self.domains_))
+        index = pd.Index(self.domains_).get_indexer(labels := row_labels(domain, len(by_domain), self.domains_))
         if (index < 0).any():
             raise InputError(f"the domain {labels[index.argmin()]} has not been seen, so it has no density")
         return float(by_domain[np.arange(len(index)), index].mean())
@@ -158,7 +157,7 @@ class ContinualICA(TransformerMixin, BaseEstimator):
             raise InputError("this model came without its memory file, so it can transform but not be updated")
         if x.shape[1] > MOST_COLUMNS:
             raise InputError(f"X has {x.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}")
-        labels = _labels(domain, len(x), new.domains_)
+        labels = row_labels(domain, len(x), new.domains_)
         with using_threads(1), seeded(new.seed_, sum(new.domains_.values())):
             new._refit(arrivals(x, labels), afresh)
         self.__dict__ = dict(vars(new))
@@ -219,21 +218,3 @@ class ContinualICA(TransformerMixin, BaseEstimator):
     def _standard_rows(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return self.basis_(validate_data(self, X, dtype=np.float64, reset=False))
-
-
-def _labels(domain: Any, rows: int, known: dict[str, int]) -> np.ndarray:
-    """Each row's domain as text, in the spelling in which it was first seen."""
-    spellings = {key(label): label for label in known}
-    if domain is None:
-        domain = next(name for n in itertools.count(len(known) + 1) if (name := f"batch {n}") not in spellings)
-    values = np.asarray(domain, dtype=object)
-    if values.ndim and values.shape != (rows,):
-        raise InputError(f"domain has shape {values.shape}; give one label, or one for each of the {rows} rows")
-    codes, labels = pd.factorize(values.reshape(-1))
-    if (codes < 0).any():
-        raise InputError(f"row {codes.argmin()} has no domain")
-    if len(labels) > MOST_DOMAINS:
-        raise InputError(f"there are {len(labels):,} domains, and the limit is {MOST_DOMAINS:,}")
-    texts = [str(int(label) if isinstance(label, float) and label.is_integer() else label) for label in labels]
-    spelt = np.array([spellings.setdefault(key(text), text) for text in texts], dtype=object)
-    return np.broadcast_to(spelt[codes], rows)

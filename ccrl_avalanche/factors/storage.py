@@ -12,7 +12,7 @@ import numpy as np
 from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.experiments.provenance import versions
 from ccrl_avalanche.factors.encoder import Encoder
-from ccrl_avalanche.files import locked, require_own
+from ccrl_avalanche.files import locked, require_format, require_own
 from ccrl_avalanche.fitting.sample import Split
 from ccrl_avalanche.training.checkpoint import load_state, save_state
 from ccrl_avalanche.training.seeding import seeded
@@ -87,6 +87,5 @@ def _load(folder: Path) -> dict[str, Any]:
     state = load_state(folder / MODEL)
     if not isinstance(state, dict) or "format" not in state:
         raise InputError(f"{folder} holds no model that fit wrote; for a run's model, use load_run")
-    if state["format"] > FORMAT:
-        raise InputError(f"{folder} has format {state['format']}, and this release reads up to {FORMAT}: upgrade")
+    require_format(folder, state["format"], FORMAT)
     return state

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ccrl_avalanche.evaluation.scores import unit
 from ccrl_avalanche.evaluation.stage import estimate_stage
 from ccrl_avalanche.factors.basis import Basis
 from ccrl_avalanche.factors.encoder import Encoder
@@ -19,7 +20,7 @@ def summarise(encoder: Encoder, basis: Basis, domains: Sequence[Split]) -> dict[
     flow, latents = encoder.flow, list(map(encoder.encode, rows))
     evidence = estimate_stage([z[:, : flow.changing] for z in latents])
     # Inside domains: across them, any two things that shift would correlate.
-    correlations = [_unit(z).T @ _unit(x) for z, x in zip(latents, rows, strict=True)]
+    correlations = [unit(z).T @ unit(x) for z, x in zip(latents, rows, strict=True)]
     drivers = np.zeros((flow.latents, len(basis.source)))
     drivers[:, basis.kept] = np.mean(correlations, axis=0) * np.sign(basis.scale[basis.kept])
     return {
@@ -28,8 +29,3 @@ def summarise(encoder: Encoder, basis: Basis, domains: Sequence[Split]) -> dict[
         "quantiles": np.stack([np.quantile(z, QUANTILES, axis=0).T for z in latents], 1),  # (latents, domains, 5)
         "drivers": drivers,
     }
-
-
-def _unit(columns: np.ndarray) -> np.ndarray:
-    centred = columns - columns.mean(0)
-    return centred / np.linalg.norm(centred, axis=0).clip(min=1e-12)

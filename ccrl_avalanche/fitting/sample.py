@@ -9,7 +9,7 @@ from torch import Tensor
 from ccrl_avalanche.errors import InputError
 
 HELD_OUT_SHARE = 1 / 6
-FEWEST_ROWS = 4
+FEWEST_TO_SPLIT = 4
 # Priors and scores need no more rows of a domain than this, so a fit's time does not grow with a domain's size.
 MOST_SUMMARISED = 1024
 # In units of a column's standard deviation. Rows that lie exactly on a surface have no density without it.
@@ -26,8 +26,8 @@ class Split(NamedTuple):
 
 def split(rows: Tensor) -> Split:
     """Hold out the last rows: in a time series, scattered ones would each have a near twin among the fitted."""
-    if len(rows) < FEWEST_ROWS:
-        raise InputError(f"refitting needs at least {FEWEST_ROWS} rows of each domain, not {len(rows)}")
+    if len(rows) < FEWEST_TO_SPLIT:
+        raise InputError(f"refitting needs at least {FEWEST_TO_SPLIT} rows of each domain, not {len(rows)}")
     kept = len(rows) - held_out_count(len(rows))
     return Split(rows[:kept], rows[kept:])
 

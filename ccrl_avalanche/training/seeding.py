@@ -1,4 +1,4 @@
-"""Control of what makes results repeat: the global random generators, which stock plugins use, and threads."""
+"""Control of the global random generators, which stock plugins use."""
 
 import random
 from collections.abc import Iterator
@@ -6,8 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from joblib import cpu_count
-from threadpoolctl import threadpool_limits
 
 
 @contextmanager
@@ -27,20 +25,3 @@ def seeded(*key: int) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-
-
-@contextmanager
-def using_threads(count: int) -> Iterator[None]:
-    """Sums are taken in another order on more threads, so their number is part of a result."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def has_second_core() -> bool:
-    """PyTorch's count heeds OMP_NUM_THREADS, and joblib's a container's quota."""
-    return min(torch.get_num_threads(), cpu_count()) > 1
