@@ -82,7 +82,7 @@ class Run(Mapping[str, float]):
     def metrics(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_csv(self.folder / METRICS, float_precision="round_trip")
+        return pd.read_csv(self.folder / METRICS)
 
     @cached_property
     def latents(self) -> dict[str, np.ndarray]:
