@@ -19,6 +19,7 @@ from commands import row
 OURS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "gem": ("gem", "gem", {}),
     "gem-one-core": ("gem", "gem", {"threads": 1}),
+    "gem-uncompiled": ("gem", "gem", {"compile": "off"}),
     "refit": ("gem", "refit", {"model": "flow"}),
     "naive": ("naive", "naive", {}),
     "agem": ("agem", "agem[batch=256]", {}),
