@@ -71,18 +71,20 @@ def alone(*args: Any, **kwargs: Any) -> dict[str, float]:
 @click.option("--latents", default=4, show_default=True, help="Half of them change.")
 @click.option("--seed", default=0, show_default=True)
 def main(names: tuple[str, ...], stock_threads: int, **settings: int) -> None:
-    """The cache starts empty, so the first row compiles and the others load its kernel."""
+    """The cache starts empty, so the first row compiles. Every compiled row's cold figure adds that time."""
     cache = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
     os.environ["XDG_CACHE_HOME"], settings["changing"] = cache, settings["latents"] // 2
-    row("ours", "stock s", "our s", "times as fast", "with compiling", "compiling s", "all else s", "peak GB", "steps")
+    row("ours", "stock s", "our s", "times as fast", "cold", "compiling s", "all else s", "peak GB", "steps")
     row(*["---"] * 9)
     baselines: dict[str, dict[str, float]] = {}
+    compiling = 0.0
     for label in names or OURS:
         rival, strategy, options = OURS[label]
         if rival not in baselines:
             baselines[rival] = alone(time_stock, rival, stock_threads, **settings)
         stock, ours = baselines[rival], alone(time_ours, strategy, **options, **settings)
-        warm, cold = stock["seconds"] / ours["seconds"], stock["seconds"] / (ours["seconds"] + ours["compiling"])
+        compiling = max(compiling, ours["compiling"])
+        warm, cold = (stock["seconds"] / (ours["seconds"] + extra) for extra in (0, ours["compiling"] and compiling))
         figures = stock["seconds"], ours["seconds"], warm, cold, ours["compiling"], ours["rest"]
         row(label, *(f"{one:.1f}" for one in figures), f"{ours['gb']:.2f}", f"{stock['steps']} and {ours['steps']}")
 

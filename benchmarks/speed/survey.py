@@ -110,7 +110,7 @@ def _estimator(folder: Path) -> dict[str, Cost]:
 @click.option("--out", type=click.File("a"), default="-", help="A CSV file to add the rows to.")
 def main(jobs: tuple[str, ...], sizes: tuple[str, ...], interfaces: tuple[str, ...], out: Any, **training: Any) -> None:
     writer = csv.DictWriter(out, ["job", "interface", "size", "seconds", "train_seconds", "gb"], lineterminator="\n")
-    if not out.seekable() or not out.tell():
+    if out.name == "<stdout>" or not out.tell():
         writer.writeheader()
     for job, interface, size in product(jobs or JOBS, interfaces, sizes):
         if interface == "command" and job in ("score", "estimator"):
