@@ -148,6 +148,8 @@ MEDDLING = {
     "module_hook": ("before_training", lambda t: t.model.register_forward_hook(lambda _, __, terms: terms[:, :1])),
     "reduction": ("before_training", lambda t: setattr(t._criterion, "reduction", "sum")),
     "criterion": ("before_training", lambda t: setattr(t, "_criterion", lambda terms, _: terms[:, 0].mean())),
+    "criterion_hook": ("before_training", lambda t: t._criterion.register_forward_hook(lambda _, __, loss: -loss)),
+    "wrapped_forward": ("before_training", lambda t: setattr(t, "forward", lambda plain=t.forward: plain()[:, :1])),
     "method": ("before_training", lambda t: setattr(t, "criterion", lambda: t.mb_output[:, 0].mean())),
 }
 

@@ -10,6 +10,7 @@ from ccrl_avalanche.models.base import Criterion, LatentModel
 from ccrl_avalanche.models.fused import FusedLoss, filled
 
 SHAPE_THE_LOSS = ("before_forward", "after_forward", "before_backward")
+MAKE_THE_LOSS = ("forward", "criterion", "backward", "_make_empty_loss")
 
 
 def may_shape_the_loss(plugin: Any) -> bool:
@@ -28,8 +29,8 @@ def is_plain(template: Any) -> bool:
         and type(criterion) is Criterion
         and criterion.reduction == "mean"
         and not (template.retain_graph or template.mb_x.requires_grad)
-        and not ("forward" in vars(model) or "criterion" in vars(template) or "backward" in vars(template))
-        and not (model._forward_hooks or model._forward_pre_hooks or model._backward_hooks)
+        and all(vars(part).keys().isdisjoint(MAKE_THE_LOSS) for part in (template, model, criterion))
+        and not any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in (model, criterion))
     )
 
 
