@@ -136,7 +136,21 @@ def add_a_penalty(template):
     template.loss = template.loss + template.model.encoder.flat.square().sum()
 
 
+def second_pass(template):
+    template.mb_output = template.forward()
+    template.loss = template.criterion()
+    template.backward()
+
+
+@torch.no_grad()
+def clear_then_look(template):
+    template.model.encoder.flat.grad.zero_()
+    template.forward()
+
+
 MEDDLING = {
+    "second_pass": ("after_backward", second_pass),
+    "look": ("after_backward", clear_then_look),
     "before_forward": ("before_forward", add_a_penalty),
     "before_backward": ("before_backward", add_a_penalty),
     "output": ("after_forward", lambda t: setattr(t, "mb_output", t.mb_output[:, :1])),

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import pytest
 import torch
+from avalanche.evaluation.metrics import MinibatchLoss
 from avalanche.logging import InteractiveLogger, TextLogger
-from helpers import FLAGS, STREAM, cli, flat, scores, small_run, spy, weights
+from helpers import FLAGS, STREAM, cli, flat, scores, small_run, spy, trained, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ccrl_avalanche import InputError, TrainingError, load_run, load_stream, pool, score
@@ -183,6 +184,16 @@ def test_list_shows_names_options_and_bounds():
     output = cli("list").output
     assert all(word in output for word in ("generative_replay", "margin=0", "leaky, smooth, coupling", "beta=0.1"))
     assert output.count("a bound") == 2 and "figure4" in output
+
+
+def test_a_metric_that_a_plugin_adds_sees_every_step():
+    steps = []
+    add = spy(
+        before_training=lambda t: t.evaluator.metrics.append(MinibatchLoss()),
+        after_training_iteration=lambda t: steps.append(t.loss.item()),
+    )
+    logged = trained(add, domains=1).trainer.evaluator.get_last_metrics()
+    assert logged["Loss_MB/train_phase/train_stream/Task000"] == pytest.approx(steps[-1])
 
 
 def test_help_and_usage_errors_load_no_torch():

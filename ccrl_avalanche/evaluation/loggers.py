@@ -19,7 +19,8 @@ IN_A_STEP = [f"{when}_{stage}" for when in ("before", "after") for stage in STAG
 class Evaluator(EvaluationPlugin):
     """In a step, it calls its metrics directly unless a logger listens: the stock way copies the experience each time.
 
-    So its metrics must report nothing before an epoch ends.
+    So the metrics that it starts with must report nothing before an epoch ends. If a plugin adds a metric or a
+    logger, it goes back to the stock way.
     """
 
     def __init__(self, *metrics: Any) -> None:
@@ -28,17 +29,21 @@ class Evaluator(EvaluationPlugin):
 
     def log_to(self, loggers: Sequence[Any]) -> None:
         self.loggers = list(loggers)
+        self._listeners = len(self.metrics), len(loggers)
         for name in IN_A_STEP:
             self.__dict__.pop(name, None)
             if not any(hasattr(logger, name) for logger in loggers):
                 idle = getattr(PluginMetric, name)
                 calls = [getattr(metric, name) for metric in self.metrics if getattr(type(metric), name) is not idle]
-                setattr(self, name, partial(_call_all, calls))
+                setattr(self, name, partial(self._in_a_step, name, calls))
 
-
-def _call_all(calls: list[Callable[[Any], Any]], strategy: Any, **kwargs: Any) -> None:
-    for call in calls:
-        call(strategy)
+    def _in_a_step(self, name: str, calls: list[Callable[[Any], Any]], strategy: Any, **kwargs: Any) -> None:
+        known = self.__dict__  # the base class makes each attribute lookup a Python call
+        if (len(known["metrics"]), len(known["loggers"])) != known["_listeners"]:
+            self._update_metrics_and_loggers(strategy, name)
+            return
+        for call in calls:
+            call(strategy)
 
 
 class CsvLogger(BaseLogger):

@@ -26,7 +26,7 @@ class Trainer(SupervisedTemplate):
         self.reset_optimizer = reset_optimizer
         self.seconds = 0.0
         """Wall time spent in `train`, less compiling."""
-        self._loss_shaped, self._solved = True, False
+        self._loss_shaped, self._may_solve, self._solved = True, False, False
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         start = self.now()
@@ -64,8 +64,13 @@ class Trainer(SupervisedTemplate):
         self._loss_shaped = any(shortcut.may_shape_the_loss(p) for p in self.plugins if p is not self.evaluator)
         super().training_epoch(**kwargs)
 
+    def _before_forward(self, **kwargs: Any) -> None:
+        super()._before_forward(**kwargs)
+        self._may_solve = not self._loss_shaped and shortcut.is_plain(self)
+
     def forward(self) -> Tensor:
-        plain = self.is_training and not self._loss_shaped and shortcut.is_plain(self)
+        # Only the loop's own call may set gradients. A plugin's call expects a graph, and `.grad` left alone.
+        plain, self._may_solve = self._may_solve, False
         terms = shortcut.solve(self.model, self.mb_x, self.mb_task_id) if plain else None
         self._solved = terms is not None
         return super().forward() if terms is None else terms
@@ -73,7 +78,8 @@ class Trainer(SupervisedTemplate):
     def backward(self) -> None:
         if not math.isfinite(self.loss.item()):
             raise TrainingError.at(self, f"the loss is {self.loss.item()}")
-        if not self._solved:
+        solved, self._solved = self._solved, False
+        if not solved:
             super().backward()
 
     def _after_training_exp(self, **kwargs: Any) -> None:
