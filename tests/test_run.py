@@ -24,7 +24,7 @@ def test_the_command_writes_a_folder_that_agrees_with_itself_and_with_python(tmp
     assert result.exit_code == 0 and "\x1b" not in result.output and "domain 2/3" in result.stderr
     assert f"{run['mcc_within']:.3f}   {run['floor_mcc_within']:.3f}" in result.stdout
     assert scores(run) == scores(small_run("gem"))
-    assert (run.config["format"], run.config["versions"]["torch"]) == (1, torch.__version__.partition("+")[0])
+    assert (run.config["format"], run.config["versions"]["torch"]) == (2, torch.__version__.partition("+")[0])
     assert (run["stored_rows"], run["stored_bytes"]) == (72, 72 * (4 * 4 + 8))
     assert all((tmp_path / "a" / f"{name}.png").read_bytes().startswith(b"\x89PNG") for name in ("mcc", "scatter"))
 

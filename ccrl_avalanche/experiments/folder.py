@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from ccrl_avalanche.models.base import LatentModel
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, RESULT, METRICS, LATENTS = "config.json", "result.json", "metrics.csv", "latents.npz"
 MODEL, CHECKPOINT, EVENTS = "model.safetensors", "checkpoint.safetensors", "tensorboard"
 

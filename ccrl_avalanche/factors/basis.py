@@ -12,7 +12,7 @@ MOST_COUNTED = 16
 GAP, FAINT = 6.0, 0.03
 
 
-class Basis(Stateful):
+class Basis(Stateful, tag="standardise"):
     """Standardises and sorts the columns, and leaves out those that are constant or repeat another.
 
     A fit magnifies the slightest difference in its input, so its result could otherwise depend on the units.

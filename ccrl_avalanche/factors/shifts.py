@@ -42,7 +42,7 @@ class Lines(NamedTuple):
     """How far a domain's mean lies from its line, in standard deviations."""
 
 
-class SparseShifts(Stateful):
+class SparseShifts(Stateful, tag="sparse_shifts"):
     """Works on whitened latents, whose covariance inside domains is the identity."""
 
     def __init__(self, centre: np.ndarray, whitener: np.ndarray, lines: Lines) -> None:

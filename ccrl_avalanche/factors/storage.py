@@ -17,7 +17,7 @@ from ccrl_avalanche.fitting.sample import Split
 from ccrl_avalanche.training.checkpoint import load_state, save_state
 from ccrl_avalanche.training.seeding import seeded
 
-FORMAT = 1
+FORMAT = 2
 MODEL, MEMORIES = "model.safetensors", "memory-*.safetensors"
 FITTED = ("n_features_in_", "n_changing_", "n_latents_", "domains_", "seed_", "sources_", "basis_", "summary_")
 

@@ -9,7 +9,7 @@ from ccrl_avalanche.models.flow.model import Flow
 from ccrl_avalanche.training.state import Stateful
 
 
-class StoredRows(Stateful):
+class StoredRows(Stateful, tag="stored_rows"):
     """At most `rows` of each domain, held-out ones included. A row never crosses to the other side of its split."""
 
     def __init__(self, rows: int) -> None:
@@ -24,7 +24,7 @@ class StoredRows(Stateful):
         return [Split(*domain) for domain in self.domains]
 
 
-class GeneratedRows(Stateful):
+class GeneratedRows(Stateful, tag="generated_rows"):
     """A small flow fitted to each domain alone. Every recall draws new rows from it."""
 
     def __init__(self, effort: float) -> None:

@@ -9,7 +9,7 @@ from ccrl_avalanche.data.experiences import rows_of
 from ccrl_avalanche.training.state import Stateful
 
 
-class Memory(Stateful):
+class Memory(Stateful, tag="memory"):
     """Keeps `rows` random rows of each domain, or all for None. With `shared`, the domains split `rows` evenly."""
 
     def __init__(self, rows: int | None, shared: bool = False) -> None:

@@ -16,8 +16,21 @@ class Stateful:
 
     classes: ClassVar[dict[str, type]] = {}
 
-    def __init_subclass__(cls) -> None:
-        Stateful.classes[f"{cls.__module__}.{cls.__qualname__}"] = cls
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        cls.tag = tag or f"{cls.__module__}.{cls.__qualname__}"
+        Stateful.classes[cls.tag] = cls
+
+
+FORMAT_1_TAGS = {
+    "ccrl_avalanche.factors.basis.Basis": "standardise",
+    "ccrl_avalanche.factors.shifts.SparseShifts": "sparse_shifts",
+    "ccrl_avalanche.fitting.memories.GeneratedRows": "generated_rows",
+    "ccrl_avalanche.fitting.memories.StoredRows": "stored_rows",
+    "ccrl_avalanche.training.memory.Memory": "memory",
+}
+"""Format 1 named a class by its module."""
 
 
 class UnsavableError(TypeError):
@@ -73,7 +86,7 @@ class Packer:
         if isinstance(value, LatentModel):
             return {"model": self.pack(model_state(value))}
         if isinstance(value, Stateful):
-            return {"object": f"{kind.__module__}.{kind.__qualname__}", "vars": self.pack(vars(value))}
+            return {"object": value.tag, "vars": self.pack(vars(value))}
         raise UnsavableError(f"it holds a {kind.__name__}")
 
     def _claim(self, value: Any) -> None:
@@ -113,7 +126,7 @@ def unpack(tree: Any, tensors: Mapping[str, Tensor], like: LatentModel | None = 
             case {"model": inner} if like is not None:
                 return load_model_state(copy.deepcopy(like), load(inner))
             case {"object": name, "vars": inner}:
-                made: Any = object.__new__(Stateful.classes[name])
+                made: Any = object.__new__(Stateful.classes[FORMAT_1_TAGS.get(name, name)])
                 vars(made).update(load(inner))
                 return made
         return node
