@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_NUMBERS, Domain, Rows, Stream
-from ccrl_avalanche.errors import InputError
 from ccrl_benchmarks.families import FAMILIES, Family
 from ccrl_benchmarks.mixers import Kind, random_mixer
 

@@ -3,36 +3,39 @@
 Names load on first use, because importing Avalanche takes seconds and the command line often needs none of it.
 """
 
+import time
 from importlib import import_module
 from typing import Any
 
+IMPORTED_AT = time.time()
+
 _HOMES = {
-    "ContinualICA": "factors.estimator",
+    "ContinualICA": "ica.estimator",
     "Criterion": "models.base",
     "Domain": "data.stream",
-    "InputError": "errors",
+    "InputError": "common.errors",
     "LatentModel": "models.base",
     "Memory": "training.memory",
     "Rows": "data.stream",
-    "Run": "experiments.folder",
-    "Settings": "experiments.settings",
-    "Slurm": "experiments.cluster",
+    "Run": "runs.folder",
+    "Settings": "runs.settings",
+    "Slurm": "sweeps.cluster",
     "Strategy": "training.strategy",
     "Stream": "data.stream",
-    "TrainingError": "errors",
-    "as_benchmark": "data.experiences",
-    "check": "experiments.contract",
-    "compare": "experiments.comparison",
-    "fit": "factors.commands",
-    "inspect": "factors.commands",
-    "load_run": "experiments.folder",
-    "load_stream": "experiments.job",
+    "TrainingError": "common.errors",
+    "as_benchmark": "training.experiences",
+    "check": "runs.contract",
+    "compare": "sweeps.comparison",
+    "fit": "ica.commands",
+    "inspect": "ica.commands",
+    "load_run": "runs.folder",
+    "load_stream": "runs.plan",
     "pool": "data.stream",
-    "report": "experiments.comparison",
-    "run": "experiments.runner",
+    "report": "sweeps.comparison",
+    "run": "runs.runner",
     "score": "evaluation.scores",
-    "transform": "factors.commands",
-    "update": "factors.commands",
+    "transform": "ica.commands",
+    "update": "ica.commands",
 }
 __all__ = list(_HOMES)
 

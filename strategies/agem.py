@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ccrl_avalanche.errors import TrainingError
+from ccrl_avalanche.common.errors import TrainingError
 from ccrl_avalanche.training.gradients import batch_gradient, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy

@@ -1,6 +1,6 @@
 from typing import Any
 
-from ccrl_avalanche.data.experiences import Batches
+from ccrl_avalanche.training.experiences import Batches
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, Strategy
 

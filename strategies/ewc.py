@@ -2,7 +2,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.training.gradients import fisher_diagonal
 from ccrl_avalanche.training.penalty import ImportancePenalty, RowsMeasured, some_rows
 from ccrl_avalanche.training.strategy import Strength

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ccrl_avalanche.data.experiences import Batches
+from ccrl_avalanche.training.experiences import Batches
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, Restarting
 from ccrl_strategies.tuned import TUNED

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ccrl_avalanche.errors import TrainingError
+from ccrl_avalanche.common.errors import TrainingError
 from ccrl_avalanche.training.gradients import domain_gradients, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy

@@ -1,10 +1,8 @@
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
-from ccrl_avalanche.errors import InputError
-from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.training.memory import extend_batch
 from ccrl_avalanche.training.strategy import Ratio
 from ccrl_avalanche.training.teacher import WithTeacher
@@ -19,16 +17,12 @@ class GenerativeReplay(WithTeacher):
     After Shin et al., 2017. Avalanche's plugin labels generated rows with the current domain.
     """
 
+    needs: ClassVar = {"sample": "it needs a model that generates rows"}
+
     def __init__(self, ratio: Ratio = TUNED["generative_replay"]["ratio"]) -> None:
         super().__init__()
         self.ratio = ratio
         self.pool: tuple[torch.Tensor, torch.Tensor] | None = None
-
-    def check_model(self, model: LatentModel) -> None:
-        if type(model).sample is LatentModel.sample:
-            raise InputError(
-                f"generative_replay needs a model that generates rows: {type(model).__name__} has no sample"
-            )
 
     def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
         if self.teacher is not None and self.ratio:  # a pool for each epoch: sampling at each step would cost more

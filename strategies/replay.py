@@ -24,6 +24,9 @@ class Replay(Strategy):
         super().__init__()
         self.memory, self.ratio = Memory(memory, shared=budget == "total"), ratio
 
+    def row_budget(self, memory: int) -> tuple[int, int]:
+        return (0, memory) if self.memory.shared else (memory, 0)
+
     def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
         if len(self.memory) and self.ratio:
             drawn = self.memory.draw(math.ceil(self.ratio * len(strategy.mb_x)))

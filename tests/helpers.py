@@ -11,10 +11,10 @@ from click.testing import CliRunner
 
 from ccrl_avalanche import Strategy, load_stream, pool, run
 from ccrl_avalanche.cli.main import main
-from ccrl_avalanche.experiments.job import Job
-from ccrl_avalanche.experiments.learner import Learner
-from ccrl_avalanche.experiments.provenance import compiler_found
+from ccrl_avalanche.common.machine import compiler_found
 from ccrl_avalanche.models.vae import VAE
+from ccrl_avalanche.runs.assembly import Assembly
+from ccrl_avalanche.runs.plan import RunPlan
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("ccrl-bench"))
@@ -25,19 +25,19 @@ FLAGS = ["--stream", STREAM, *(f"--{name.replace('_', '-')}={value}" for name, v
 needs_compiler = pytest.mark.skipif(not compiler_found(), reason="no C++ compiler")
 
 
-def learner(strategy, stream=STREAM, **settings):
-    return Learner(Job(strategy, stream, **SMALL | settings))
+def assembled(strategy, stream=STREAM, **settings):
+    return Assembly(RunPlan(strategy, stream, **SMALL | settings))
 
 
 def trained(strategy, **settings):
-    made = learner(strategy, **settings)
+    made = assembled(strategy, **settings)
     while made.learned < made.settings.domains:
         made.learn_next()
     return made
 
 
 def weights(strategy, **settings):
-    return flat(trained(strategy, **settings).trainer.model.parameters())
+    return flat(trained(strategy, **settings).template.model.parameters())
 
 
 def small_run(strategy="naive", stream=STREAM, **settings):
@@ -84,7 +84,7 @@ def spy(**callbacks):
 
 def without_noise(made):
     """Make the loss a function of the rows alone, so that a test can compute it again."""
-    made.trainer.model.noise = lambda x: torch.zeros(*x.shape[:-1], 4)
+    made.template.model.noise = lambda x: torch.zeros(*x.shape[:-1], 4)
     return made
 
 

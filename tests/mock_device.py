@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ccrl_avalanche.experiments.registry import registered
-from ccrl_avalanche.training.state import Packer
+from ccrl_avalanche.common.state import Packer
+from ccrl_avalanche.runs.registry import registered
 
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("mock")
 DEVICE, aten, pack = torch.device("mock:0"), torch.ops.aten, Packer.pack
@@ -87,7 +87,7 @@ class Constructors(TorchFunctionMode):
 def on_device(strategy, model="vae", **settings):
     with (
         tempfile.TemporaryDirectory() as out,
-        patch("ccrl_avalanche.experiments.learner._device", lambda name: DEVICE),
+        patch("ccrl_avalanche.runs.assembly._device", lambda name: DEVICE),
         patch.object(Packer, "pack", lambda self, v: pack(self, v.inner if isinstance(v, OnDevice) else v)),
         torch.autograd.set_multithreading_enabled(False),
         Constructors(),

@@ -14,7 +14,7 @@ from typing import Any
 
 import ccrl_avalanche
 
-PRELOADED = ["ccrl_avalanche.experiments.runner", "ccrl_avalanche.factors.commands"]
+PRELOADED = ["ccrl_avalanche.runs.runner", "ccrl_avalanche.ica.commands"]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow.csv
 from commands import apart, command, row
 
 from ccrl_avalanche.data.stream import pool
-from ccrl_avalanche.experiments.job import load_stream
+from ccrl_avalanche.runs.plan import load_stream
 
 DOMAINS = 20
 

@@ -12,8 +12,9 @@ from commands import row
 from torch import Tensor
 from torch.func import vmap
 
-from ccrl_avalanche.models.compiler import Compiler
-from ccrl_avalanche.models.fused import BLOCK, Functional, FusedLoss, filled
+from ccrl_avalanche.compiled.fused import BLOCK, FusedLoss, filled
+from ccrl_avalanche.compiled.step import CompiledStep
+from ccrl_avalanche.models.functional import Functional
 from ccrl_avalanche.models.vae import VAE
 
 
@@ -23,7 +24,7 @@ def microseconds(call: Callable[[], object]) -> float:
 
 def main(*counts: str) -> None:
     torch.set_num_threads(1)
-    model, compiler = VAE(4, 4, 2), Compiler()
+    model, compiler = VAE(4, 4, 2), CompiledStep()
     model.compiler, shared, own = compiler, model.shared_state(), model.new_domain()
     x, index, noise = torch.randn(BLOCK, 4), torch.zeros(BLOCK, dtype=torch.long), torch.randn(BLOCK, 4)
 

@@ -38,13 +38,13 @@ def time_stock(name: str, threads: int, **settings: int) -> dict[str, float]:
 
 def time_ours(strategy: str, **settings: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        from ccrl_avalanche.experiments.runner import run
-        from ccrl_avalanche.training.checkpoint import load_state
+        from ccrl_avalanche.common.state import load_state
+        from ccrl_avalanche.runs.runner import run
 
         start = time.perf_counter()
         result = run(strategy, "mixed_gauss", out=f"{scratch}/run", progress=False, **settings)
         whole = time.perf_counter() - start
-        clock = load_state(result.folder / "checkpoint.safetensors", result.model)["training"]["clock"]
+        clock = load_state(result.folder / "checkpoint.safetensors")["training"]["clock"]
     seconds, compiling = result["train_seconds"], result["compile_seconds"]
     return {
         "seconds": seconds,

@@ -12,9 +12,9 @@ from avalanche.training.plugins import AGEMPlugin, EvaluationPlugin, EWCPlugin, 
 from nflows.transforms import PiecewiseRationalQuadraticCDF
 from torch import Tensor, nn
 
-from ccrl_avalanche.data.experiences import as_benchmark
-from ccrl_avalanche.experiments.job import load_stream
 from ccrl_avalanche.models.base import Criterion
+from ccrl_avalanche.runs.plan import load_stream
+from ccrl_avalanche.training.experiences import as_benchmark
 
 PLUGINS: dict[str, Callable[[], list[Any]]] = {
     "naive": list,

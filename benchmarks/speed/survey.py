@@ -17,7 +17,7 @@ from commands import Cost, apart, command, cost_of, python
 from large_table import write
 
 import ccrl_avalanche
-from ccrl_avalanche.experiments.registry import registered
+from ccrl_avalanche.runs.registry import registered
 
 
 @dataclass(frozen=True)

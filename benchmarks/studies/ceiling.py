@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ccrl_avalanche.data.stream import Domain, pool
 from ccrl_avalanche.evaluation.scores import recovery
-from ccrl_avalanche.experiments.job import load_stream
+from ccrl_avalanche.runs.plan import load_stream
 
 CEILING = RESULTS / "flow_ceiling.csv"
 ROWS = 4000

@@ -1,17 +1,17 @@
-"""Fill the docs' tables of strategies and models, and draw the memory plot, from the tidy results in docs/results.
+"""Fill the docs' tables of strategies and models, and draw the memory plot, from benchmarks/results.
 
 python benchmarks/studies/comparisons.py
 """
 
 import pandas as pd
 from matplotlib.figure import Figure
-from pages import RESULTS, markdown, replace_block
+from pages import PICTURES, RESULTS, markdown, replace_block
 
-from ccrl_avalanche.experiments.plots import FLOOR_STYLE, SCORES
-from ccrl_avalanche.experiments.report.problems import problems
-from ccrl_avalanche.experiments.report.statistics import Estimate
-from ccrl_avalanche.experiments.report.tables import ranking, summary
-from ccrl_avalanche.experiments.tidy import load_results
+from ccrl_avalanche.reports.problems import problems
+from ccrl_avalanche.reports.results import load_results
+from ccrl_avalanche.reports.statistics import Estimate
+from ccrl_avalanche.reports.tables import ranking, summary
+from ccrl_avalanche.runs.plots import FLOOR_STYLE, SCORES
 
 
 def memory_plot(table: pd.DataFrame) -> Figure:
@@ -34,7 +34,7 @@ def main() -> None:
     for page, name in (("strategies.md", "strategies"), ("flow.md", "models")):
         (problem,) = problems(load_results(RESULTS / name).table)
         replace_block(page, name, f"{markdown(ranking(problem))}\n{summary(problem)}\n")
-    memory_plot(load_results(RESULTS / "memory").table).savefig(RESULTS / "memory.png", dpi=110)
+    memory_plot(load_results(RESULTS / "memory").table).savefig(PICTURES / "memory.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python benchmarks/studies/flow.py [GROUP...]
 
-Runs that docs/results/flow.csv lacks are made and added to it. Delete the file to measure afresh.
+Runs that benchmarks/results/flow.csv lacks are made and added to it. Delete the file to measure afresh.
 """
 
 import sys

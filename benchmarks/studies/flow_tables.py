@@ -10,8 +10,7 @@ from flow import GROUPS, TABLE, Case
 from pages import markdown, replace_block
 
 from ccrl_avalanche.evaluation.stage import Stage
-from ccrl_avalanche.experiments.job import make
-from ccrl_avalanche.experiments.registry import Spec
+from ccrl_avalanche.runs.component import Component
 
 CASES = {case.name: case for group in GROUPS.values() for case in group}
 GAUSSIAN = ["gauss, 4 latents", "gauss, 8 latents", "changes=scale", *(case.name for case in GROUPS["stage"])]
@@ -58,7 +57,7 @@ def counts(final: pd.DataFrame) -> list[list[str]]:
 
 def true_stage(case: Case, seed: int, domains: int) -> Stage:
     """From the exact ranks of a Gaussian stream's matrices. With `auto`, over the latents that have changed so far."""
-    stream, _ = make("stream", Spec.parse("stream", case.stream), {"seed": seed, **case.settings})
+    stream, _ = Component("stream", case.stream).make({"seed": seed, **case.settings})
     mean, scale = np.stack([stream.distribution(u) for u in range(domains)], 1)
     if case.settings.get("model_changing") == "auto":
         changed = (np.ptp(mean, axis=0) > 0) | (np.ptp(scale, axis=0) > 0)

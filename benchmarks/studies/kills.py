@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ccrl_avalanche.experiments.runner import run
+from ccrl_avalanche.runs.runner import run
 
 
 def train(folder: Path) -> None:
@@ -28,7 +28,7 @@ def outcome(folder: Path) -> tuple[bytes, str]:
 def main(count: str = "20") -> None:
     # Autograd refuses to work in a fork of a process that has used it.
     rng, context, same = random.Random(0), multiprocessing.get_context("forkserver"), 0
-    context.set_forkserver_preload(["ccrl_avalanche.experiments.runner"])
+    context.set_forkserver_preload(["ccrl_avalanche.runs.runner"])
     stages: list[int] = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("first", "whole"):  # the first keeps compiling and imports from being among the moments

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
-RESULTS = DOCS / "results"
+PICTURES = DOCS / "pictures"
+RESULTS = Path(__file__).parents[1] / "results"
 
 
 def markdown(table: list[list[str]]) -> str:

@@ -1,4 +1,4 @@
-"""Judge the paper's claims from the tidy results in docs/results, and redraw docs/reproduction.md's table and figure.
+"""Judge the paper's claims from benchmarks/results, and redraw the manual's tables and figure.
 
 python benchmarks/studies/reproduce.py
 
@@ -10,12 +10,12 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from pages import RESULTS, markdown, replace_block
+from pages import PICTURES, RESULTS, markdown, replace_block
 
-from ccrl_avalanche.experiments.report.figures import draw_curves
-from ccrl_avalanche.experiments.report.problems import problems
-from ccrl_avalanche.experiments.report.statistics import Estimate
-from ccrl_avalanche.experiments.tidy import load_results
+from ccrl_avalanche.reports.figures import draw_curves
+from ccrl_avalanche.reports.problems import problems
+from ccrl_avalanche.reports.results import load_results
+from ccrl_avalanche.reports.statistics import Estimate
 
 TOLERANCE = 0.05
 YES, NO, OPEN = "reproduced", "not reproduced", "undecided"
@@ -138,7 +138,7 @@ def main() -> None:
     tables |= dict(zip(("table1", "table1-fall"), table1(), strict=True))
     for name, table in (tables | {"figure5a": figure5a(), "figure5b": figure5b()}).items():
         replace_block("reproduction.md", name, markdown(table))
-    draw(RESULTS / "figure4.png")
+    draw(PICTURES / "figure4.png")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fill the docs' table of every feature's cost from docs/results/survey.csv, which benchmarks/speed/survey.py writes.
+"""Fill the docs' table of every feature's cost from benchmarks/results/survey.csv, which survey.py writes.
 
 python benchmarks/studies/survey_table.py
 """

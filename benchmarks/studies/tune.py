@@ -6,7 +6,7 @@ python benchmarks/studies/tune.py OUT [JOBS]
 import sys
 from pathlib import Path
 
-from ccrl_avalanche.experiments.comparison import compare
+from ccrl_avalanche.sweeps.comparison import compare
 
 SEEDS, DOMAINS = [100, 101, 102], 5
 CANDIDATES: dict[tuple[str, str], list[float]] = {

@@ -12,7 +12,7 @@ from pages import markdown, replace_block
 
 from ccrl_avalanche.data.stream import pool
 from ccrl_avalanche.evaluation.scores import score
-from ccrl_avalanche.factors.estimator import ContinualICA
+from ccrl_avalanche.ica.estimator import ContinualICA
 from ccrl_benchmarks.light_tunnel import LATENTS, LightTunnel
 
 SEEDS, CHANGING = range(5), 5

@@ -9,8 +9,9 @@ import click
 
 from ccrl_avalanche.cli import own_data
 from ccrl_avalanche.cli.parsing import Commands, given, options_from
-from ccrl_avalanche.experiments.settings import Settings, View
-from ccrl_avalanche.startup import collect_rarely
+from ccrl_avalanche.common.startup import collect_rarely
+from ccrl_avalanche.reports.view import View
+from ccrl_avalanche.runs.settings import Settings
 
 SPECS = "A strategy, stream or model is NAME, module:Class or file.py:Class, with options as in 'gem[margin=0.5]'."
 
@@ -37,14 +38,14 @@ class Notices(logging.Handler):
 @click.option("--out", type=click.Path(path_type=Path), help="The run's folder. By default a new one under runs/.")
 def run(out: Path | None, **options: Any) -> None:
     """Train one model on one stream, and score it after every domain."""
-    from ccrl_avalanche.experiments.job import Job
+    from ccrl_avalanche.runs.plan import RunPlan
 
-    job = Job(**given(options))  # most faults show here, before PyTorch loads
+    plan = RunPlan(**given(options))  # most faults show here, before PyTorch loads
 
     from ccrl_avalanche.cli.tables import print_run
-    from ccrl_avalanche.experiments.runner import execute
+    from ccrl_avalanche.runs.runner import execute
 
-    print_run(execute(job, out))
+    print_run(execute(plan, out))
 
 
 @main.command(name="list", epilog=SPECS)
@@ -60,12 +61,12 @@ def list_() -> None:
 @click.option("--model", default="vae", show_default=True, help="The model to train with it.")
 def check(strategy: str, model: str) -> None:
     """Hold a strategy to its declaration, its memory budget, determinism, and blindness to truth and test rows."""
-    from ccrl_avalanche.experiments.registry import Spec
+    from ccrl_avalanche.runs.registry import Spec
 
     Spec.parse("strategy", strategy), Spec.parse("model", model)  # before PyTorch loads
 
     from ccrl_avalanche.cli.tables import print_findings
-    from ccrl_avalanche.experiments.contract import check
+    from ccrl_avalanche.runs.contract import check
 
     findings = check(strategy, model)
     print_findings(findings)
@@ -92,7 +93,7 @@ def compare(suite: str | None, slurm: bool, **options: Any) -> None:
     values, and options win over the suite's. Repeat the command to resume.
     """
     from ccrl_avalanche.cli.tables import print_comparison
-    from ccrl_avalanche.experiments.comparison import compare
+    from ccrl_avalanche.sweeps.comparison import compare
 
     values = given(options)
     wanted = {
@@ -101,7 +102,7 @@ def compare(suite: str | None, slurm: bool, **options: Any) -> None:
     if wanted and not slurm:
         raise click.UsageError(f"--{next(iter(wanted)).replace('_', '-')} needs --slurm")
     if slurm:
-        from ccrl_avalanche.experiments.cluster import Slurm
+        from ccrl_avalanche.sweeps.cluster import Slurm
 
         wanted["sbatch"] = {
             key: value or True for key, _, value in (s.partition("=") for s in wanted.get("sbatch", ()))
@@ -119,7 +120,7 @@ def compare(suite: str | None, slurm: bool, **options: Any) -> None:
 def report(folder: Path, **options: Any) -> None:
     """Write a comparison's page, figures and tables again, with no training."""
     from ccrl_avalanche.cli.tables import print_comparison
-    from ccrl_avalanche.experiments.comparison import report
+    from ccrl_avalanche.sweeps.comparison import report
 
     print_comparison(report(folder, **given(options)), folder)
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ccrl_avalanche.cli.parsing import given, options_from
-from ccrl_avalanche.experiments.settings import FitSettings
+from ccrl_avalanche.ica.options import FitSettings
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 model_argument = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
@@ -22,7 +22,7 @@ def fit(files: tuple[Path, ...], out: Path, **options: Any) -> None:
     """Learn the factors behind CSV, TSV, Parquet or NPZ files. A file is one domain, unless --domain splits it."""
     FitSettings.of(**given(options))  # before PyTorch loads
 
-    from ccrl_avalanche.factors.commands import fit
+    from ccrl_avalanche.ica.commands import fit
 
     _describe(fit(*files, out=out, **given(options)), out)
 
@@ -35,7 +35,7 @@ def fit(files: tuple[Path, ...], out: Path, **options: Any) -> None:
 @click.option("--skip-incomplete", is_flag=True, help=FitSettings.model_fields["skip_incomplete"].description)
 def update(model: Path, files: tuple[Path, ...], **options: Any) -> None:
     """Refine a model with more files. Rows of a known domain join it."""
-    from ccrl_avalanche.factors.commands import update
+    from ccrl_avalanche.ica.commands import update
 
     _describe(update(model, *files, **options), model)
 
@@ -48,7 +48,7 @@ def update(model: Path, files: tuple[Path, ...], **options: Any) -> None:
 @click.option("--out", metavar="FILE.csv", type=click.Path(dir_okay=False, path_type=Path), required=True)
 def transform(model: Path, file: Path, out: Path, **options: Any) -> None:
     """Write every row's latents, in order: changing_1 onwards, then invariant_1 onwards."""
-    from ccrl_avalanche.factors.commands import transform
+    from ccrl_avalanche.ica.commands import transform
 
     click.echo(f"Wrote {transform(model, file, out=out, **options):,} rows to {out}")
 
@@ -61,7 +61,7 @@ def transform(model: Path, file: Path, out: Path, **options: Any) -> None:
 def inspect(model: Path, out: Path | None) -> None:
     """Say whether to believe a model, in the terminal and as a page in its folder."""
     from ccrl_avalanche.cli.tables import print_diagnosis
-    from ccrl_avalanche.factors.commands import PAGE, inspect
+    from ccrl_avalanche.ica.commands import PAGE, inspect
 
     print_diagnosis(inspect(model, out=out), out or model / PAGE)
 
@@ -69,4 +69,5 @@ def inspect(model: Path, out: Path | None) -> None:
 def _describe(model: Any, folder: Path) -> None:
     rows, domains = sum(model.domains_.values()), len(model.domains_)
     click.echo(f"{model.n_changing_} of {model.n_latents_} latents change. Domains: {domains}. Rows: {rows:,}.")
+    click.echo(f"Steps: {'; '.join(model.steps_.values())}.")
     click.echo(f"The model is in {folder}. To see whether to believe it: ccrl-bench inspect {shlex.quote(str(folder))}")

@@ -5,8 +5,9 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from ccrl_avalanche.errors import CCRLError
-from ccrl_avalanche.experiments.settings import FILES, Declared
+from ccrl_avalanche.common.declared import Declared
+from ccrl_avalanche.common.errors import CCRLError
+from ccrl_avalanche.runs.settings import FILES
 
 SEVERAL = ("strategy", "data", "score_at")
 METAVARS = {"data": "FILE...", "columns": "A,B", "truth": "A,B", "domain": "COLUMN", "domain_column": "COLUMN"}

@@ -9,17 +9,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.evaluation.stage import Stage
-from ccrl_avalanche.experiments.folder import Run
-from ccrl_avalanche.experiments.options import REQUIRED, Option, options_of
-from ccrl_avalanche.experiments.registry import GROUPS, Spec, registered
-from ccrl_avalanche.experiments.suite import Suite, shipped_suites
+from ccrl_avalanche.runs.folder import Run
+from ccrl_avalanche.runs.options import REQUIRED, Option, options_of
+from ccrl_avalanche.runs.registry import GROUPS, Spec, registered
+from ccrl_avalanche.sweeps.suite import Suite, shipped_suites
 
 if TYPE_CHECKING:
-    from ccrl_avalanche.experiments.contract import Finding
-    from ccrl_avalanche.experiments.tidy import Results
-    from ccrl_avalanche.factors.diagnosis import Diagnosis
+    from ccrl_avalanche.ica.diagnosis import Diagnosis
+    from ccrl_avalanche.reports.results import Results
+    from ccrl_avalanche.runs.contract import Finding
 
 BOUND = "a bound: it reads every earlier row"
 
@@ -75,9 +75,9 @@ def print_components() -> None:
 
 
 def print_comparison(results: "Results", folder: Path) -> None:
-    from ccrl_avalanche.experiments.report.problems import problems
-    from ccrl_avalanche.experiments.report.tables import ranking, summary
-    from ccrl_avalanche.experiments.tidy import PAGE
+    from ccrl_avalanche.reports.problems import problems
+    from ccrl_avalanche.reports.results import PAGE
+    from ccrl_avalanche.reports.tables import ranking, summary
 
     out = console()
     for problem in problems(results.table, results.view.latent):

@@ -1,1 +1,1 @@
-"""Domains, and their way into Avalanche experiences."""
+"""Streams of domains as arrays, and the readers of users' files."""

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.tables import Table, key
-from ccrl_avalanche.errors import InputError
 
 log = logging.getLogger(__name__)
 

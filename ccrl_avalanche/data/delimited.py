@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
-from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.common.errors import InputError
 
 ENCODING = "utf-8-sig"
 SEPARATORS = "\t;|,"  # the comma last: "1,5;2,5" also splits evenly at commas

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.measurements import read_parts, unseen
 from ccrl_avalanche.data.stream import Domain, Measured, Rows
 from ccrl_avalanche.data.tables import key
-from ccrl_avalanche.errors import InputError
 
 FEWEST_TO_BENCHMARK = 80
 SHARES = (0.6, 0.7)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.columns import choose_columns
-from ccrl_avalanche.data.tables import MOST_DOMAINS, Table, key
-from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.data.stream import MOST_DOMAINS
+from ccrl_avalanche.data.tables import Table, key
 
 log = logging.getLogger(__name__)
 
@@ -60,13 +61,27 @@ def unseen(parts: Iterable[Part], seen: dict[str, str]) -> list[Part]:
     """Leave out parts whose rows were given before. `seen` maps digests to domains, and is brought up to date."""
     new = []
     for part in parts:
-        digest = hashlib.sha256(np.ascontiguousarray(part.x, np.float32).data).hexdigest()
-        if digest in seen and len(part.x):
-            log.warning("%s: skipped %d rows that domain %s already has.", part.path, len(part.x), seen[digest])
+        digests = _digests(part.x) if len(part.x) else []
+        if known := [seen[digest] for digest in digests if digest in seen]:
+            log.warning("%s: skipped %d rows that domain %s already has.", part.path, len(part.x), known[0])
         else:
-            seen[digest] = part.label
+            seen.update(dict.fromkeys(digests[:1], part.label))
             new.append(part)
     return new
+
+
+def _digests(x: np.ndarray) -> list[str]:
+    """Digests by which these rows may be known. The first is the one to store.
+
+    A digest in single precision matches the same rows in a file of either precision, but cannot tell values near 1e9
+    apart. So it is stored only if it resolves every column to a thousandth of its deviation, and is not even looked
+    up if it resolves none.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        single = np.ascontiguousarray(x, np.float32)
+        resolved = [np.abs(a - b).max() < 1e-3 * b.std() < np.inf for a, b in zip(single.T, x.T, strict=True)]
+    versions = [single] if all(resolved) else [x, single] if any(resolved) else [x]
+    return [hashlib.sha256(np.ascontiguousarray(values).data).hexdigest() for values in versions]
 
 
 def _check_named_once(names: Sequence[str]) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ccrl_avalanche.errors import InputError
+from ccrl_avalanche.common.errors import InputError
 
 FEWEST_ROWS = 8
+MOST_DOMAINS = 1000
 MOST_NUMBERS = 500_000_000
 
 

@@ -13,10 +13,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ccrl_avalanche.common.errors import InputError, unknown
 from ccrl_avalanche.data.delimited import ENCODING, find_layout
-from ccrl_avalanche.errors import InputError, unknown
+from ccrl_avalanche.data.stream import MOST_DOMAINS
 
-MOST_COLUMNS, MOST_DOMAINS = 4096, 1000
+MOST_COLUMNS = 4096
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A"]
 
 

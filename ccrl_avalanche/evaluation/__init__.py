@@ -1,1 +1,1 @@
-"""Identifiability scores, their Avalanche metrics, and loggers."""
+"""Identifiability scores and the theory's stage, on NumPy arrays."""

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
+from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.stream import FEWEST_ROWS
-from ccrl_avalanche.errors import InputError
 from ccrl_avalanche.evaluation.regression import explained, halves, predict_curve
 
 

@@ -1,15 +1,14 @@
 """What every model provides, in the form that Avalanche and its stock plugins expect."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import torch
 from avalanche.models import MultiTaskModule
 from torch import Tensor, nn
 
-from ccrl_avalanche.errors import InputError
-from ccrl_avalanche.models.compiler import Compiler
-from ccrl_avalanche.models.fused import fused_loss_terms
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.ica.representation import Representation
 
 OWN = "domains."
 
@@ -38,7 +37,8 @@ class LatentModel(MultiTaskModule):
             raise InputError(f"a model with {latents} latents cannot have {changing} changing ones")
         self.observations, self.latents, self.changing = observations, latents, changing
         self.domains = nn.ParameterList()
-        self.compiler: Compiler | None = None
+        self.compiler: Any = None
+        """A run may put a `compiled.step.CompiledStep` here, which does the same work faster."""
 
     def encode(self, x: Tensor) -> Tensor:
         """(rows, observations) to (rows, latents), with no sampling and no need of the domain."""
@@ -55,9 +55,6 @@ class LatentModel(MultiTaskModule):
         """The starting value of a domain's own parameters. It must not be random."""
         return torch.zeros(1)
 
-    def check_plugins(self, plugins: Sequence[Any]) -> None:
-        """Raise `InputError`, with the reason, if these plugins together cannot train this model."""
-
     def outputs(self, x: Tensor) -> Tensor:
         """What distillation and MAS preserve: (rows, any), with no sampling."""
         return self.encode(x)
@@ -66,12 +63,24 @@ class LatentModel(MultiTaskModule):
         """Draw one observation for each entry of `domain`. Only generative replay needs this."""
         raise NotImplementedError(f"{type(self).__name__} cannot generate rows")
 
+    def adopt(self, representation: Representation) -> None:
+        """Stand for what the learner has fitted. A model that offers this also has a dict, `learner_options`."""
+        raise NotImplementedError(f"{type(self).__name__} cannot be fitted by the learner")
+
+    @classmethod
+    def offers(cls, method: str) -> bool:
+        """Whether this kind of model has a method of its own by that name. Strategies name theirs in `needs`."""
+        return getattr(cls, method, None) is not getattr(LatentModel, method, None)
+
     def forward(self, x: Tensor, task_labels: Tensor) -> Tensor:
+        return self.loss_terms_in(x, task_labels)
+
+    def loss_terms_in(self, x: Tensor, domain: Tensor) -> Tensor:
         """Loss terms of rows from any mix of domains. It samples in eval mode too, where EWC calls it."""
-        own, index = self.own_parameters(task_labels)
+        own, index = self.own_parameters(domain)
         noise = self.noise(x)
         if self.compiler is not None and torch.is_grad_enabled() and not x.requires_grad:
-            return fused_loss_terms(self, x, own, index, noise)
+            return self.compiler.loss_terms(self, x, own, index, noise)
         return self.loss_terms(x, own, index, noise)
 
     def adaptation(self, experience: Any) -> None:
@@ -81,7 +90,9 @@ class LatentModel(MultiTaskModule):
 
     def grow(self, domains: int) -> None:
         # Stock online EWC pairs old and new parameters by position, so the new ones must come last.
-        self._modules["domains"] = self._modules.pop("domains")
+        known = self.domains
+        del self.domains
+        self.domains = known
         while len(self.domains) < domains:
             self.domains.append(nn.Parameter(self._fresh_domain()))
 
@@ -104,8 +115,8 @@ class LatentModel(MultiTaskModule):
 
     def owned(self, labels: Iterable[int]) -> list[Tensor]:
         """These domains' own parameters. An unseen domain has the start's."""
-        known: dict[str, Any] = self.domains._parameters  # indexing a ParameterList costs more than stacking
-        return [known[name] if name in known else self._fresh_domain() for name in map(str, labels)]
+        known = self.domains
+        return [known[label] if label < len(known) else self._fresh_domain() for label in labels]
 
     def shared_parameters(self) -> dict[str, nn.Parameter]:
         """The trainable parameters that all domains use."""
@@ -116,7 +127,7 @@ class LatentModel(MultiTaskModule):
         # Called several times a step, where `named_parameters` would be slow, and slower with every domain.
         found: dict[int, tuple[str, Tensor]] = {}
         for path, module in self.named_modules(memo={self.domains}):
-            for name, tensor in (*module._parameters.items(), *module._buffers.items()):
+            for name, tensor in self._tensors_of(module):
                 if tensor is not None:
                     found.setdefault(id(tensor), (f"{path}.{name}" if path else name, tensor))
         return dict(found.values())
@@ -134,6 +145,11 @@ class LatentModel(MultiTaskModule):
         self.domains = nn.ParameterList()
         self.grow(sum(name.startswith(OWN) for name in state))
         self.load_state_dict(state)
+
+    def _tensors_of(self, module: nn.Module) -> Iterable[tuple[str, Tensor]]:
+        if self.compiler is not None:
+            return self.compiler.tensors_of(module)
+        return (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
 
     def _fresh_domain(self) -> Tensor:
         return self.new_domain().to(next(self.parameters()))

@@ -1,14 +1,13 @@
 """Gradients of the shared parameters as flat vectors: of the last batch, of each domain, of each row."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
 from ccrl_avalanche.models.base import LatentModel
-from ccrl_avalanche.models.fused import SLOTS, Functional, FusedLoss, filled
+from ccrl_avalanche.models.functional import Functional
 from ccrl_avalanche.training.memory import Memory
 
 NUMBERS_AT_ONCE = 2**21
@@ -38,7 +37,7 @@ def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
     """The gradient of the mean loss of rows from any domains. `.grad` is left alone."""
     own, index = model.own_parameters(domain)
     if model.compiler is not None:
-        return flatten(FusedLoss(model)(x, filled(list(own)), index, model.noise(x))[2:])
+        return flatten(model.compiler.batch_gradient(model, x, own, index, model.noise(x)))
     return _one(model, "loss_terms", _mean_loss, (x, own, index, model.noise(x)))
 
 
@@ -48,13 +47,7 @@ def domain_gradients(model: LatentModel, memory: Memory) -> Tensor:
     counts, own = [count for count in memory.counts if count], model.owned(memory.labels())
     xs, noises = memory.x.split_with_sizes(counts), model.noise(memory.x).split_with_sizes(counts)
     if model.compiler is not None:
-        # Each call sees a fixed number of domains' parameters, so that its cost does not grow with their number.
-        tables = [filled(own[first : first + SLOTS]) for first in range(0, len(counts), SLOTS)]
-        batches = [
-            (x, tables[u // SLOTS], _repeated(u % SLOTS, count), noise, None)
-            for u, (x, noise, count) in enumerate(zip(xs, noises, counts, strict=True))
-        ]
-        return flatten(part for result in FusedLoss(model).each(batches) for part in result[2:]).view(len(counts), -1)
+        return flatten(model.compiler.domain_gradients(model, xs, own, noises)).view(len(counts), -1)
     items = list(zip(xs, torch.stack(own)[:, None], torch.zeros_like(memory.domain).split(counts), noises, strict=True))
     if len(items) > 1 and len(set(counts)) == 1:
         return _each(model, "loss_terms", _mean_loss, *map(torch.stack, zip(*items, strict=True)))
@@ -72,11 +65,6 @@ def fisher_diagonal(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
 def output_sensitivity(model: LatentModel, x: Tensor) -> Tensor:
     """The mean over rows of the absolute gradient of the squared norm of each row's outputs."""
     return _mean_over_rows(model, "outputs", lambda outputs: outputs.square().sum(), torch.abs, [x.unsqueeze(1)])
-
-
-@lru_cache(256)
-def _repeated(value: int, count: int) -> Tensor:
-    return torch.full((count,), value)
 
 
 Reduce = Callable[[Tensor], Tensor]

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ccrl_avalanche.data.experiences import rows_of
-from ccrl_avalanche.training.state import Stateful
+from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.training.experiences import rows_of
 
 
 class Memory(Stateful, tag="memory"):

@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ccrl_avalanche.data.experiences import rows_of
 from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.training.experiences import rows_of
 from ccrl_avalanche.training.gradients import flat_parameters
 from ccrl_avalanche.training.strategy import Strategy
 

@@ -1,20 +1,20 @@
-"""The base of strategies that fit a flow to all domains at once, in place of the template's epochs."""
+"""The base of strategies that hand each domain to the learner, in place of the template's epochs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
-from ccrl_avalanche.evaluation.stage import estimate_stage
-from ccrl_avalanche.fitting.refit import refit
-from ccrl_avalanche.fitting.sample import MOST_SUMMARISED, Split, thinned
+from ccrl_avalanche.ica.learner import Learner
+from ccrl_avalanche.ica.options import Options
+from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.training.strategy import Strategy
 
 
 class Refitting(Strategy):
-    """A subclass calls `fit` from `before_training_exp`."""
+    """A subclass calls `learn` from `before_training_exp`."""
 
-    refits = True
     replaces_loader = True
 
     def __init__(self) -> None:
@@ -22,16 +22,22 @@ class Refitting(Strategy):
         self.figures: dict[str, float] = {}
         self.epochs: int | None = None
 
-    @torch.no_grad()
-    def fit(self, strategy: Any, domains: Sequence[Split], *, warm: bool, effort: float, brief: bool = False) -> None:
-        model = strategy.model
-        loss = refit(model, domains, warm=warm, effort=effort, brief=brief)
-        rows = [thinned(torch.cat(domain), MOST_SUMMARISED) for domain in domains]
-        evidence = estimate_stage([model.encode(x)[:, : model.changing].cpu().numpy() for x in rows])
-        kind, depth, width = model.form
-        layers = {"flow_depth": depth, "flow_width": width, "flow_coupling": int(kind == "coupling")}
-        self.figures = {"held_out_loss": loss, **layers, **evidence.figures()}
+    @classmethod
+    def takes_steps(cls, model: type[LatentModel]) -> bool:
+        return not model.offers("adopt")
+
+    def learn(
+        self, strategy: Any, learner: Learner | None, domains: Iterable[tuple[int, np.ndarray]], **options: Any
+    ) -> Learner:
+        """Update `learner`, or a new one with the run's seed, and give the result to the template's model."""
+        if learner is None:
+            learner = Learner(strategy.seed if hasattr(strategy, "seed") else int(torch.randint(2**32, ())))
+        chosen = Options(device=str(strategy.device), **strategy.model.learner_options, **options)
+        learner = learner.learn(((str(label), x) for label, x in domains), chosen)
+        strategy.model.adopt(learner.representation)
+        self.figures = dict(learner.summary["figures"])
         self.epochs, strategy.train_epochs = strategy.train_epochs, 0
+        return learner
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         if self.epochs is not None:

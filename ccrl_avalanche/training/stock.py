@@ -1,6 +1,9 @@
-"""What we know of Avalanche's own plugins: which are right on these models, and what they read."""
+"""What we know of Avalanche's own plugins: which are right on these models, and what they read.
 
-from collections.abc import Sequence
+They cannot declare it themselves, so this file does it for them.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +11,8 @@ from avalanche.core import BasePlugin
 from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin
 from torch.optim import Optimizer
 
-from ccrl_avalanche.errors import InputError
-from ccrl_avalanche.training.strategy import Reads
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.training.strategy import Reads, Strategy
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,24 @@ def watches_validation(plugin: Any) -> bool:
     return on_plateau or isinstance(plugin, EarlyStoppingPlugin)
 
 
-def check_together(plugins: Sequence[Any], optimizer: Optimizer) -> None:
-    """Refuse setups in which a plugin would run and have no effect."""
-    loaders = [type(plugin).__name__ for plugin in plugins if declaration(plugin).replaces_loader]
-    if len(loaders) > 1:
-        raise InputError(f"{' and '.join(loaders)} cannot be composed: each chooses the rows of an epoch")
-    for plugin in plugins:
-        if isinstance(plugin, LRSchedulerPlugin) and plugin.scheduler.optimizer is not optimizer:
-            raise InputError(
-                "the scheduler drives another optimiser than the run's: "
-                "pass lambda optimizer: LRSchedulerPlugin(StepLR(optimizer, ...)) as the strategy"
-            )
-        if isinstance(plugin, EarlyStoppingPlugin):
-            watched = plugin.val_stream_name.removesuffix("_stream"), plugin.metric_name, plugin.operator(0, 1)
-            if watched != ("valid", "Loss_Stream", True) or plugin.peval_mode != "epoch":
-                wanted = ", ".join(f"{name}={value!r}" for name, value in VALIDATION.items())
-                raise InputError(f"early stopping must watch the validation loss after each epoch: give it {wanted}")
+def row_budget(plugin: Any, arguments: Mapping[str, Any], memory: int) -> tuple[int, int]:
+    """The rows that a plugin may hold: so many of each domain, plus so many in all. `memory` is the run's."""
+    if "mem_size" in arguments:
+        return 0, arguments["mem_size"]
+    rows = arguments.get("patterns_per_experience", arguments.get("memory"))
+    rows = rows if isinstance(rows, int) else memory
+    return plugin.row_budget(rows) if isinstance(plugin, Strategy) else (rows, 0)
+
+
+def check_setup(plugin: Any, optimizer: Optimizer) -> None:
+    """Refuse a stock plugin that was set up so that it would have no effect."""
+    if isinstance(plugin, LRSchedulerPlugin) and plugin.scheduler.optimizer is not optimizer:
+        raise InputError(
+            "the scheduler drives another optimiser than the run's: "
+            "pass lambda optimizer: LRSchedulerPlugin(StepLR(optimizer, ...)) as the strategy"
+        )
+    if isinstance(plugin, EarlyStoppingPlugin):
+        watched = plugin.val_stream_name.removesuffix("_stream"), plugin.metric_name, plugin.operator(0, 1)
+        if watched != ("valid", "Loss_Stream", True) or plugin.peval_mode != "epoch":
+            wanted = ", ".join(f"{name}={value!r}" for name, value in VALIDATION.items())
+            raise InputError(f"early stopping must watch the validation loss after each epoch: give it {wanted}")

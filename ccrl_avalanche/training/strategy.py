@@ -1,6 +1,7 @@
 """The base of our strategies: an Avalanche plugin that declares what it does with the past."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 from avalanche.core import SupervisedPlugin
 from pydantic import Field
@@ -30,8 +31,17 @@ class Strategy(SupervisedPlugin):
     replaces_loader = False
     """Whether it sets the rows of an epoch. Two such plugins cannot be composed."""
 
-    refits = False
-    """Whether it fits a flow by its own search, with none of the template's training steps."""
+    needs: ClassVar[Mapping[str, str]] = {}
+    """The optional methods that a model must offer, each with the reason to give when it does not."""
+
+    @classmethod
+    def takes_steps(cls, model: type[LatentModel]) -> bool:
+        """Whether the template's epochs train such a model. If not, their settings and other strategies do nothing."""
+        return True
+
+    def row_budget(self, memory: int) -> tuple[int, int]:
+        """The rows that it may hold, given its argument `memory`: so many of each domain, plus so many in all."""
+        return memory, 0
 
     def check_model(self, model: LatentModel) -> None:
         """Raise `InputError`, with the reason, if this strategy cannot train `model`."""
@@ -39,6 +49,12 @@ class Strategy(SupervisedPlugin):
     def metrics(self) -> dict[str, float]:
         """Figures of its own, logged after every domain."""
         return {}
+
+
+def overrides(plugin: Any, callbacks: Iterable[str]) -> bool:
+    """Whether the plugin does anything in any of these callbacks."""
+    own = {name: getattr(plugin, name) for name in callbacks if hasattr(plugin, name)}
+    return any(getattr(call, "__func__", call) is not getattr(SupervisedPlugin, name) for name, call in own.items())
 
 
 class Restarting(Strategy):

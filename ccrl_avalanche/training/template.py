@@ -7,23 +7,24 @@ from typing import Any
 from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor
 
-from ccrl_avalanche.data.experiences import Batches, rows_of
-from ccrl_avalanche.errors import TrainingError
+from ccrl_avalanche.common.errors import TrainingError
+from ccrl_avalanche.common.seeding import seeded
 from ccrl_avalanche.models.base import Criterion, LatentModel
-from ccrl_avalanche.training import shortcut
-from ccrl_avalanche.training.seeding import seeded
+from ccrl_avalanche.training.experiences import Batches, rows_of
+from ccrl_avalanche.training.strategy import overrides
 
 EVAL_ROWS = 8192
+SHAPE_THE_LOSS = ("before_forward", "after_forward", "before_backward")
 
 
-class Trainer(SupervisedTemplate):
+class LatentTemplate(SupervisedTemplate):
     """Avalanche's supervised loop with all of its callbacks, a fast loader, and guards on the result."""
 
     model: LatentModel
 
-    def __init__(self, *, reset_optimizer: bool = False, **kwargs: Any) -> None:
+    def __init__(self, *, seed: int = 0, reset_optimizer: bool = False, **kwargs: Any) -> None:
         super().__init__(criterion=Criterion(), eval_mb_size=EVAL_ROWS, **kwargs)
-        self.reset_optimizer = reset_optimizer
+        self.seed, self.reset_optimizer = seed, reset_optimizer
         self.seconds = 0.0
         """Wall time spent in `train`, less compiling."""
         self._loss_shaped, self._may_solve, self._solved = True, False, False
@@ -61,17 +62,18 @@ class Trainer(SupervisedTemplate):
             self.optimizer.state.clear()
 
     def training_epoch(self, **kwargs: Any) -> None:
-        self._loss_shaped = any(shortcut.may_shape_the_loss(p) for p in self.plugins if p is not self.evaluator)
+        self._loss_shaped = any(overrides(p, SHAPE_THE_LOSS) for p in self.plugins if p is not self.evaluator)
         super().training_epoch(**kwargs)
 
     def _before_forward(self, **kwargs: Any) -> None:
         super()._before_forward(**kwargs)
-        self._may_solve = not self._loss_shaped and shortcut.is_plain(self)
+        compiler = getattr(self.model, "compiler", None)
+        self._may_solve = compiler is not None and not self._loss_shaped and compiler.is_plain(self)
 
     def forward(self) -> Tensor:
         # Only the loop's own call may set gradients. A plugin's call expects a graph, and `.grad` left alone.
         plain, self._may_solve = self._may_solve, False
-        terms = shortcut.solve(self.model, self.mb_x, self.mb_task_id) if plain else None
+        terms = self.model.compiler.solve(self.model, self.mb_x, self.mb_task_id) if plain else None
         self._solved = terms is not None
         return super().forward() if terms is None else terms
 

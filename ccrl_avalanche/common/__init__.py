@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, atomic files, seeding, threads and stored formats."""

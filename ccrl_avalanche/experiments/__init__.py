@@ -1,1 +1,0 @@
-"""Settings, single runs, and what they write."""

@@ -1,0 +1,58 @@
+"""The columns as the later steps see them: the same whatever their units, signs or order."""
+
+import numpy as np
+
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.ica.context import Context
+from ccrl_avalanche.ica.steps import Clean
+
+RANK = 0
+
+DUPLICATE = 1 - 1e-10
+"""Two columns that correlate more than this differ only by their units and by rounding."""
+
+
+def fit(context: Context) -> "Standardise":
+    return Standardise(np.concatenate(context.samples()))
+
+
+class Standardise(Clean, tag="standardise"):
+    """y = ±(x − mean) / deviation, with the columns sorted, and without those that are constant or repeat another.
+
+    A fit magnifies the slightest difference in its input, so its result could otherwise depend on the units.
+    """
+
+    def __init__(self, x: np.ndarray) -> None:
+        self.centre = x.mean(0)
+        spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), np.inf)
+        standard = (x - self.centre) / spread
+        # A fixed random sum of the rows fixes each column's sign and place, with no ties.
+        mark = np.random.default_rng(0).normal(size=len(x)) @ standard
+        self.scale = np.where(mark < 0, -spread, spread)
+        varying = np.flatnonzero(np.isfinite(spread))
+        if not len(varying):
+            raise InputError("every column is constant")
+        correlation = standard[:, varying].T @ standard[:, varying] / len(x)
+        self.source = np.full(x.shape[1], -1)
+        """For each column, the first one that it repeats, which may be itself. -1 if it is constant."""
+        self.source[varying] = varying[(np.abs(correlation) > DUPLICATE).argmax(1)]
+        kept = np.unique(self.source[varying])
+        self.kept = kept[np.argsort(np.abs(mark[kept]))]
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return (x[:, self.kept] - self.centre[self.kept]) / self.scale[self.kept]
+
+    def inverse(self, y: np.ndarray) -> np.ndarray:
+        columns = np.zeros((len(y), len(self.source) + 1))  # the last stays 0, for the constant ones
+        columns[:, self.kept] = y
+        return columns[:, self.source] * np.where(self.source < 0, 0, self.scale) + self.centre
+
+    def unused(self) -> dict[int, int | None]:
+        sources = enumerate(self.source.tolist())
+        return {column: None if source < 0 else source for column, source in sources if source != column}
+
+    def log_det(self) -> float:
+        return -float(np.log(np.abs(self.scale[self.kept])).sum())
+
+    def describe(self) -> str:
+        return f"{len(self.kept)} standardised columns"

@@ -1,0 +1,1 @@
+"""The kinds of layer, one a file. Each file names its `Stack` subclass `Layers`."""

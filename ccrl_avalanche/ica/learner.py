@@ -1,0 +1,60 @@
+"""The one learner. `ContinualICA`, the commands for users' data, and the strategies `refit` and `joint` all hold it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_DOMAINS
+from ccrl_avalanche.ica.memory import Kept, keep_density, keep_rows, recall
+from ccrl_avalanche.ica.options import Options
+from ccrl_avalanche.ica.pipeline import fit_steps
+from ccrl_avalanche.ica.representation import Representation
+from ccrl_avalanche.ica.rows import Split, split
+from ccrl_avalanche.ica.summary import summarise
+
+
+@dataclass(frozen=True)
+class Learner(Stateful, tag="learner"):
+    """All that has been learned so far. It never changes, so an update that fails loses nothing."""
+
+    seed: int
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many rows of each domain were seen, in the order of arrival."""
+    memory: dict[str, Kept] | None = field(default_factory=dict)
+    """None in a model that was shared without it."""
+    representation: Representation = field(default_factory=Representation)
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    def learn(self, arrivals: Iterable[tuple[str, np.ndarray]], options: Options) -> "Learner":
+        """Fit the five steps to the memory and these domains' rows, and return the learner that results.
+
+        Rows with a known label join that domain. The same seed, rows and options always give the same result.
+        """
+        if self.memory is None:
+            raise InputError("this model came without its memory file, so it can transform but not be updated")
+        rng = np.random.default_rng([self.seed, sum(self.counts.values())])
+        counts, new = dict(self.counts), dict[str, Split]()
+        for label, x in arrivals:
+            # One layout in memory, since the order of a sum's terms follows it, and a fit magnifies the last digit.
+            new[label], counts[label] = split(np.ascontiguousarray(x, np.float64)), counts.get(label, 0) + len(x)
+            if counts[label] < FEWEST_ROWS:
+                raise InputError(f"the domain {label} has {len(x)} rows, and needs at least {FEWEST_ROWS}")
+        if len(counts) > MOST_DOMAINS:
+            raise InputError(f"there are {len(counts):,} domains, and the limit is {MOST_DOMAINS:,}")
+
+        old = {label: recall(kept, rng) for label, kept in self.memory.items()}
+        rows = old | {label: old[label] + part if label in old else part for label, part in new.items()}
+        fitted = fit_steps(list(rows.values()), options, rng, self.representation if self.counts else None)
+
+        memory = dict(self.memory)
+        for label, part in new.items():
+            if options.memory == "generated":
+                memory[label] = keep_density(rows[label], fitted.reduce.latents, options, rng)
+            else:
+                new_share = 1 - self.counts.get(label, 0) / counts[label]
+                memory[label] = keep_rows(old.get(label), part, new_share, options.memory, rng)
+        return Learner(self.seed, counts, memory, fitted, summarise(fitted, list(rows.values())))

@@ -1,0 +1,1 @@
+"""The choices at the second step, which goes from many columns to few."""

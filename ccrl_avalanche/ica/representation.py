@@ -1,0 +1,99 @@
+"""The learner's fitted steps, chained: from rows to latents and back, and the density of rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.ica.steps import Clean, Reduce, Step, Structure, Unmix
+
+STEPS = ("clean", "reduce", "unmix", "structure", "read_out")
+"""In order. Each is also the name of the folder that holds its choices."""
+
+NUMBERS_AT_ONCE = 2**21
+"""Rows go through in batches of this many numbers, so that memory does not grow with their count."""
+
+
+@dataclass(frozen=True)
+class Representation(Stateful, tag="representation"):
+    """During a fit it holds the steps that are done so far."""
+
+    steps: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def clean(self) -> Clean:
+        return self.steps["clean"]
+
+    @property
+    def reduce(self) -> Reduce:
+        return self.steps["reduce"]
+
+    @property
+    def unmix(self) -> Unmix:
+        return self.steps["unmix"]
+
+    @property
+    def structure(self) -> Structure:
+        return self.steps["structure"]
+
+    def before(self, name: str) -> "Representation":
+        """The steps that lead up to this one."""
+        return Representation({key: self.steps[key] for key in STEPS[: STEPS.index(name)]})
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        maps = [step.forward for step in self._path()]
+        return np.concatenate([_chained(maps, x[rows]) for rows in _batches(len(x), x.shape[1])])
+
+    def decode(self, latents: np.ndarray) -> np.ndarray:
+        maps = [step.inverse for step in reversed(self._path())]
+        return np.concatenate([_chained(maps, latents[rows]) for rows in _batches(len(latents), self._width())])
+
+    def log_prob(self, x: np.ndarray, domain: np.ndarray) -> np.ndarray:
+        """Each row's log-density in its domain. A domain that is not known counts as an even mixture of them all.
+
+        By the change of variables, log p(x | u) = log p(y | u) + log |det ∂y/∂x|, where y is x's components.
+        """
+        count, result = self.unmix.domains, np.empty(len(x))
+        known = (domain >= 0) & (domain < count)
+        everywhere = np.broadcast_to(np.arange(count), (len(x), count))
+        for chosen, candidates in ((np.flatnonzero(known), domain[:, None]), (np.flatnonzero(~known), everywhere)):
+            for part in _batches(len(chosen), max(x.shape[1], candidates.shape[1])) if len(chosen) else ():
+                each = self.unmix.log_prob(self.before("unmix").encode(x[chosen[part]]), candidates[chosen[part]])
+                result[chosen[part]] = logsumexp(each, 1) - np.log(each.shape[1])
+        return result + self._log_det()
+
+    def sample(self, domain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw one row from each of these domains."""
+        return self.before("unmix").decode(self.unmix.sample(domain, rng))
+
+    def figures(self) -> dict[str, float]:
+        own = {name: value for step in self.steps.values() for name, value in step.figures().items()}
+        return {"held_out_loss": self.unmix.held_out_loss - self._log_det(), **own}
+
+    def describe(self) -> dict[str, str]:
+        """The choice that rows go through at each step."""
+        return {name: step.describe() for name, step in zip(self.steps, self._path(), strict=True)}
+
+    def _path(self) -> list[Step]:
+        other = self.structure.unmixing if "structure" in self.steps else None
+        return list((self.steps if other is None else self.steps | {"unmix": other}).values())
+
+    def _log_det(self) -> float:
+        return self.clean.log_det() + self.reduce.log_det()
+
+    def _width(self) -> int:
+        return len(self.reduce.noise)
+
+
+def _batches(rows: int, columns: int) -> list[slice]:
+    size = max(1, NUMBERS_AT_ONCE // columns)
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+
+def _chained(functions: Sequence[Callable[[np.ndarray], np.ndarray]], x: np.ndarray) -> np.ndarray:
+    for function in functions:
+        x = function(x)
+    return x

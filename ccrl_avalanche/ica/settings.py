@@ -1,0 +1,121 @@
+"""The learner's constants, each with its reason. They were tuned on seeds from 100 up.
+
+What users choose is in `options.py`. A constant that serves one choice at one step is in that choice's file.
+Losses are in nats: natural logarithms of a density.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    """Which of a domain's rows are used, and for what."""
+
+    held_out_share: float = 1 / 6
+    """Of a memory of 256 rows this leaves 43, which is enough to rank fits over several domains."""
+    fewest_to_split: int = 4
+    """Three rows give a mean and a variance, and one more is held out."""
+    most_fitted: int = 16_384
+    """More rows of a domain than this no longer improve a fit."""
+    most_summarised: int = 1024
+    """Means, variances and scores need no more rows of a domain, so their cost does not grow with its size."""
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    """The penalties that are added to a flow's negative log-likelihood."""
+
+    change_cost: float = 0.15
+    """Where the count is inferred, a latent pays up to this much a row for having a prior in each domain.
+    Without it, a change would spread over all of the latents."""
+    curvature_weight: float = 0.015
+    """Keeps needless nonlinearities straight, and so free to move where they are needed."""
+    shape_decay: float = 0.002
+    """Draws each prior's shape towards a Gaussian, where the rows say little about it."""
+
+
+@dataclass(frozen=True)
+class DescentSettings:
+    """How a batch of starts is trained."""
+
+    batch_rows: int = 288
+    """Rows in a step, shared evenly among the domains. At this size a step costs little more than its overhead."""
+    fewest_batch_rows: int = 32
+    """Of each domain in a step, since the priors take their moments from those rows."""
+    momentum: float = 0.9
+    """Averages the noise of about ten batches."""
+    last_regularisation: float = 0.005
+    """What is left of a start's regularisation at the end, to pin the directions that the likelihood ignores."""
+    most_dense_weights: int = 900
+    """The natural gradient factorises a matrix of this side. A flow with more weights is called large."""
+    fisher_every: int = 30
+    """Steps between estimates of the Fisher matrix, each of which costs as much as many steps."""
+    fisher_damping: float = 0.05
+    """Added to the Fisher matrix's diagonal. It limits the step in directions on which the rows are silent."""
+    soap_every: int = 20
+    """Steps between SOAP's eigendecompositions, which change slowly and cost much."""
+    soap_decay: float = 0.97
+    """SOAP's running averages span about 30 steps, since a whole descent has only a few hundred."""
+    soap_rate: float = 0.12
+    """Scales SOAP's step, so that a start's rate suits both kinds of descent."""
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    """How held-out rows rank the fitted starts."""
+
+    outlier_share: float = 1e-3
+    """A row is scored under a mixture of the flow and this share of a Cauchy density. Otherwise one row on the
+    wrong side of a kink, in a narrow domain, would outweigh all the others."""
+    least_change: float = 0.03
+    """A latent changes if a prior in each domain gains this much a row. Less can be the map's own error."""
+    change_errors: float = 2.0
+    """The gain must also be this many standard errors, which matters when few rows are held out."""
+    added_latent_cost: float = 0.1
+    """What a solution must gain a row for each changing latent more than before, so that chance adds none."""
+    depth_cost: float = 0.01
+    """What twice the depth must gain a row and latent. Without it, chance alone would deepen the flow."""
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """Which flows are tried, and for how long."""
+
+    widest: int = 4
+    """Components that a flow may span for each latent. A change can lie past the leading ones, but each costs."""
+    most_matrix_weights: int = 25_000
+    """No flow is deepened past this many weights in its matrices, which bounds a fit's time on a wide table."""
+    starts_by_size: tuple[tuple[int, int], ...] = ((200, 8), (500, 5), (DescentSettings.most_dense_weights, 3))
+    """Up to so many weights, a batch has so many starts. Small flows share the overhead of a step."""
+    fewest_steps: int = 250
+    """A shallow flow settles in this many steps."""
+    steps_a_layer: int = 60
+    """A deep one needs this many for each layer."""
+    progress: float = 0.02
+    """A winner that beats its polished parent by this much a row and latent has found a better optimum."""
+    most_generations: int = 3
+    """Such a winner parents another batch, up to this many batches, which bounds the time of an update."""
+    fewest_domains: int = 3
+    """One domain or two say little about the layers, and a form chosen on them would be slow to dislodge."""
+
+
+@dataclass(frozen=True)
+class DiagnosisSettings:
+    """How `inspect` checks a model."""
+
+    repeats: int = 3
+    """Independent fits. Three are the fewest whose median ignores one that went wrong."""
+    agreed: float = 0.9
+    """A latent is reproducible if it correlates this well, inside domains, with one of theirs."""
+    degrees_of_freedom: int = 10
+    """A change is measured under Student's t, whose tails keep a stray row from deciding the mean."""
+    drivers: int = 3
+    """The columns named for each latent, as many as fit on a line."""
+
+
+ROWS = RowSettings()
+OBJECTIVE = ObjectiveSettings()
+DESCENT = DescentSettings()
+SELECTION = SelectionSettings()
+SEARCH = SearchSettings()
+DIAGNOSIS = DiagnosisSettings()

@@ -1,0 +1,1 @@
+"""The choices at the fourth step, which models what differs between domains."""

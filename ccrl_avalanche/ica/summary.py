@@ -1,0 +1,29 @@
+"""What a stored model says of itself without its memory. It holds no rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ccrl_avalanche.evaluation.scores import unit
+from ccrl_avalanche.evaluation.stage import estimate_stage
+from ccrl_avalanche.ica.representation import Representation
+from ccrl_avalanche.ica.rows import Split
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def summarise(fitted: Representation, domains: Sequence[Split]) -> dict[str, Any]:
+    rows = [domain.sample(with_held_out=True) for domain in domains]
+    latents = list(map(fitted.encode, rows))
+    evidence = estimate_stage([z[:, : fitted.unmix.changing] for z in latents])
+    # Inside domains: across them, any two things that shift would correlate.
+    drivers = np.mean([unit(z).T @ unit(x) for z, x in zip(latents, rows, strict=True)], axis=0)
+    drivers[:, list(fitted.clean.unused())] = 0
+    return {
+        "stage": int(evidence.stage),
+        "distinct": [int(count) for count in evidence.distinct],
+        "quantiles": np.stack([np.quantile(z, QUANTILES, axis=0).T for z in latents], 1),  # (latents, domains, 5)
+        "drivers": drivers,  # (latents, columns)
+        "figures": fitted.figures() | evidence.figures(),
+    }

@@ -1,0 +1,1 @@
+"""The choices at the third step, which makes each domain Gaussian-like."""

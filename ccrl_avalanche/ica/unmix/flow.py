@@ -1,0 +1,175 @@
+"""Unmixing by a normalising flow. The search in `ica/flow/` chooses its kind of layer, depth and width."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ccrl_avalanche.common.errors import TrainingError
+from ccrl_avalanche.evaluation.scores import unit
+from ccrl_avalanche.ica.context import Context
+from ccrl_avalanche.ica.flow.forms import KINDS, Form, build
+from ccrl_avalanche.ica.flow.prior import SHAPE_SIZE, from_normal, neg_log_prob
+from ccrl_avalanche.ica.flow.sample import Sample
+from ccrl_avalanche.ica.flow.search import Search
+from ccrl_avalanche.ica.flow.selection import Candidate, Solution
+from ccrl_avalanche.ica.flow.stack import Stack
+from ccrl_avalanche.ica.steps import Unmix
+
+RANK = 0
+
+
+@dataclass
+class FittedFlow(Unmix, tag="flow"):
+    """latents = projection · f(y), where f is a stack of invertible layers on the first `width` components of y.
+
+    The other components pass through f, so it has as many outputs as y has components.
+    """
+
+    kind: str
+    depth: int
+    width: int
+    weights: np.ndarray
+    shape: np.ndarray
+    """The shape of each output's prior, (4, outputs)."""
+    location: np.ndarray
+    """(domains, outputs). An invariant output has the same in every domain."""
+    log_scale: np.ndarray
+    changes: np.ndarray
+    """Whether each output has a prior of its own in each domain."""
+    projection: np.ndarray
+    """(latents, outputs)."""
+    held_out_loss: float
+
+    def __post_init__(self) -> None:
+        self.changing, self.domains = int(self.changes.sum()), len(self.location)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, self.depth, self.width)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self.outputs(x)[0] @ self.projection.T
+
+    def inverse(self, y: np.ndarray) -> np.ndarray:
+        """Outputs that the latents leave open stay at their priors' locations."""
+        usual = self.location[0]
+        return self._inputs(usual + (y - self.projection @ usual) @ np.linalg.pinv(self.projection).T)
+
+    def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """f(x), and each row's log |det ∂f/∂x|."""
+        z, log_det = self._stack()(torch.tensor(x[:, : self.width]))
+        return np.hstack([z.numpy(), x[:, self.width :]]), log_det.numpy()
+
+    def log_prob(self, x: np.ndarray, domains: np.ndarray) -> np.ndarray:
+        """log p(x | u) = Σᵢ [log q((zᵢ − locationᵤᵢ) / scaleᵤᵢ; shapeᵢ) − log scaleᵤᵢ] + log |det ∂z/∂x|."""
+        (z, log_det), shape, result = self.outputs(x), torch.tensor(self.shape), np.empty(domains.shape)
+        for column, u in enumerate(domains.T):
+            standard = torch.from_numpy((z - self.location[u]) * np.exp(-self.log_scale[u]))
+            result[:, column] = log_det - (neg_log_prob(standard, shape).numpy() + self.log_scale[u]).sum(1)
+        return result
+
+    def sample(self, domain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        noise = torch.from_numpy(rng.normal(size=(len(domain), len(self.changes))))
+        standard = from_normal(noise, torch.tensor(self.shape)).numpy()
+        return self._inputs(self.location[domain] + np.exp(self.log_scale[domain]) * standard)
+
+    def describe(self) -> str:
+        return f"{self.depth} {self.kind} layers on {self.width} components"
+
+    def figures(self) -> dict[str, float]:
+        kinds = {f"flow_{kind}": int(kind == self.kind) for kind in list(KINDS)[1:]}
+        return {"flow_depth": self.depth, "flow_width": self.width, **kinds}
+
+    def _inputs(self, z: np.ndarray) -> np.ndarray:
+        return np.hstack([self._stack().inverse(torch.tensor(z[:, : self.width]))[0].numpy(), z[:, self.width :]])
+
+    def _stack(self) -> Stack:
+        """In double precision, so that a row's result does not depend on the batch that it is in."""
+        stack = build(self.form, torch.Generator()).double().requires_grad_(False)
+        stack.weights.copy_(torch.tensor(self.weights))
+        return stack
+
+
+@torch.no_grad()
+def fit(context: Context) -> FittedFlow:
+    options, reduce = context.options, context.earlier.reduce
+    generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
+    sample = Sample(context.domains(), reduce.noise, generator, options.device)
+    changing = None if options.changing == "auto" else options.changing
+    last = _last_flow(context)
+    counted = last.changing if last else 0
+    search = Search(sample, reduce.latents, changing, options.layers, options.depth, options.effort, counted)
+    if last is not None:
+        solution = search.onward(warm_start(last, context))
+    elif sample.domains > 1 or options.density_only:
+        solution = search.afresh()
+    else:
+        solution = search.first()
+    if not math.isfinite(solution.loss):
+        raise TrainingError("every start of the flow diverged")
+    flow = _completed(solution, sample.columns)
+    y = np.concatenate(context.samples())
+    flow.projection = projection(flow.outputs(y)[0], reduce.inverse(y), flow.changes, reduce.latents)
+    return flow
+
+
+def projection(outputs: np.ndarray, x: np.ndarray, changes: np.ndarray, latents: int) -> np.ndarray:
+    """(latents, outputs): the changing outputs, then the invariant directions that move the columns of x most.
+
+    Those directions are the leading right singular vectors of the correlations between columns and invariant outputs.
+    """
+    axes = np.eye(len(changes))
+    changing, invariant = axes[changes], axes[~changes]
+    if len(invariant) > latents - len(changing):
+        directions = np.linalg.svd(unit(x).T @ unit(outputs[:, ~changes])).Vh[: latents - len(changing)]
+        invariant = directions @ (invariant / outputs.std(0).clip(min=1e-12))
+    return np.vstack([changing, invariant])
+
+
+def warm_start(last: FittedFlow, context: Context) -> Candidate:
+    """The last flow, as a start on the new components. It is the same map if it spans all of them.
+
+    The earlier steps were fitted again, so old components = A · new components + b. Sending the origin and the unit
+    vectors back to the columns, and on through the old steps, gives b and A. The first layer then takes them in.
+    """
+    assert context.previous is not None
+    width = last.width
+    points = np.vstack([np.zeros(len(last.changes)), np.eye(width, len(last.changes))])
+    images = torch.tensor(context.previous.before("unmix").encode(context.earlier.decode(points))[:, :width])
+    stack = build(last.form, torch.Generator())
+    blocks = stack.split(torch.tensor(last.weights)[None].double())
+    first = blocks["matrix"][0, 0].clone()
+    blocks["bias"][0, 0] += first @ images[0]
+    blocks["matrix"][0, 0] = first @ (images[1:] - images[0]).T
+    weights = torch.cat([stack.join(blocks)[0], torch.tensor(last.shape[:, :width]).flatten()])
+    return Candidate(last.form, weights.float().to(context.options.device))
+
+
+def _last_flow(context: Context) -> FittedFlow | None:
+    """The previous flow, unless the number of components or of latents has changed, which calls for a new search."""
+    last, reduce = context.previous and context.previous.unmix, context.earlier.reduce
+    if isinstance(last, FittedFlow) and last.projection.shape == (reduce.latents, len(reduce.noise)):
+        return last if context.options.changing in ("auto", last.changing) else None
+    return None
+
+
+def _completed(solution: Solution, columns: int) -> FittedFlow:
+    """Components past the flow's width get a standard normal prior. So far, every output is a latent."""
+
+    def padded(values: Tensor) -> np.ndarray:
+        return np.pad(values.cpu().double().numpy(), ((0, 0), (0, columns - solution.form.width)))
+
+    layers, shape = solution.weights.tensor_split([-SHAPE_SIZE * solution.form.width])
+    return FittedFlow(
+        *solution.form,
+        weights=layers.cpu().double().numpy(),
+        shape=padded(shape.view(SHAPE_SIZE, -1)),
+        location=padded(solution.location),
+        log_scale=padded(solution.scale.log()),
+        changes=padded(solution.changes[None])[0].astype(bool),
+        projection=np.eye(columns),
+        held_out_loss=solution.loss,
+    )

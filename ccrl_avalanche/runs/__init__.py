@@ -1,0 +1,1 @@
+"""One run: its settings, its identity, its training and its folder. Also the contract of a strategy."""

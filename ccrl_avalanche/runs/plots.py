@@ -1,0 +1,79 @@
+"""A run's two pictures."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ccrl_avalanche.runs.settings import Settings
+
+SCORES = {"mcc": "MCC, pooled over domains", "mcc_within": "MCC within domains"}
+FLOOR_STYLE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "label": "floor (raw observations)"}
+MOST_PANELS, MOST_POINTS = 8, 3000
+
+
+def plot_run(folder: Path, settings: Settings, metrics: pd.DataFrame, latents: Mapping[str, np.ndarray]) -> None:
+    title = f"{' + '.join(settings.strategy)}, {settings.model} on {settings.stream}, seed {settings.seed}"
+    figures = {"scatter": scatter_grid(latents)} if has_truth(latents) else {}
+    if latents["true"].shape[1]:
+        figures["mcc"] = _curves(metrics.pivot(index="domain", columns="metric", values="value"), settings.changing)
+    for name, figure in figures.items():
+        figure.suptitle(title, parse_math=False)
+        figure.savefig(folder / f"{name}.png", dpi=110)
+
+
+def frame_scores(axes: Axes, score: str, changing: int, domains: int) -> None:
+    """Label a plot of a score against domains, and mark where the theory's two stages can begin."""
+    for count, name in ((changing + 1, "$n_s+1$"), (2 * changing + 1, "$2n_s+1$")):
+        if count <= domains:
+            axes.axvline(count, color="0.8", linewidth=1, zorder=0)
+            axes.annotate(name, (count, 0.02), (3, 0), textcoords="offset points", color="0.4", fontsize="small")
+    axes.set(xlabel="domains learned", ylabel=SCORES[score], ylim=(0, 1.02))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def has_truth(latents: Mapping[str, np.ndarray]) -> bool:
+    return bool(latents["true"].size or latents["true_invariant"].size)
+
+
+def scatter_grid(latents: Mapping[str, np.ndarray]) -> Figure:
+    """Each true latent against each estimated one, coloured by domain."""
+    shown = np.random.default_rng(0).permutation(len(latents["domain"]))[:MOST_POINTS]
+    true, estimated = (_columns(latents, side, shown) for side in ("true", "estimated"))
+    figure = Figure((1.7 * len(estimated) + 2.2, 1.6 * len(true) + 1), layout="constrained")
+    grid = figure.subplots(len(true), len(estimated), sharex="col", sharey="row", squeeze=False)
+    domain, count = latents["domain"][shown] + 1, latents["domain"].max() + 1
+    colours = colormaps["turbo"].resampled(count + 2)
+    steps = BoundaryNorm(np.arange(count + 1) + 0.5, colours.N)
+    for row, (true_name, y) in zip(grid, true.items(), strict=True):
+        for axes, (estimated_name, x) in zip(row, estimated.items(), strict=True):
+            points = axes.scatter(x, y, c=domain, cmap=colours, norm=steps, s=3, linewidths=0, rasterized=True)
+            axes.set(xlabel=estimated_name, ylabel=true_name)
+            axes.label_outer()
+    figure.colorbar(points, ax=grid, label="domain", ticks=MaxNLocator(integer=True, min_n_ticks=1), shrink=0.6)
+    return figure
+
+
+def _columns(latents: Mapping[str, np.ndarray], side: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+    blocks = {"changing": latents[side], "invariant": latents[f"{side}_invariant"]}
+    named = [(f"{side}\n{kind} {i}", c) for kind, block in blocks.items() for i, c in enumerate(block[rows].T, 1)]
+    return dict(named[:MOST_PANELS])
+
+
+def _curves(scores: pd.DataFrame, changing: int) -> Figure:
+    figure = Figure((9, 4), layout="constrained")
+    for axes, score in zip(figure.subplots(1, 2), SCORES, strict=True):
+        axes.plot(scores[score], marker="o", label="model")
+        axes.plot(scores[f"floor_{score}"], marker=".", **FLOOR_STYLE)
+        if score == "mcc":
+            axes.plot(scores["label_only_mcc"], ":.", color="0.6", label="the domain's mean alone")
+        frame_scores(axes, score, changing, scores.index.max())
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure

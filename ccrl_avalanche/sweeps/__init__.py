@@ -1,0 +1,1 @@
+"""Grids of runs, and the workers and clusters that finish them."""
