@@ -31,7 +31,7 @@ def memory_plot(table: pd.DataFrame) -> Figure:
 
 
 def main() -> None:
-    for page, name in (("strategies.md", "strategies"), ("flow.md", "models")):
+    for page, name in (("results/strategies.md", "strategies"), ("results/learner.md", "models")):
         (problem,) = problems(load_results(RESULTS / name).table)
         replace_block(page, name, f"{markdown(ranking(problem))}\n{summary(problem)}\n")
     memory_plot(load_results(RESULTS / "memory").table).savefig(PICTURES / "memory.png", dpi=110)

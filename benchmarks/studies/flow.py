@@ -1,4 +1,4 @@
-"""Measures `refit` on the flow for docs/flow.md and docs/stage.md.
+"""Measures `refit` on the flow for the manual's pages on the learner's results and on the stage.
 
     python benchmarks/studies/flow.py [GROUP...]
 

@@ -1,7 +1,9 @@
-"""Fills the tables of docs/flow.md and docs/stage.md from what flow.py and ceiling.py measured.
+"""Fills the manual's tables for the learner and the stage from what flow.py and ceiling.py measured.
 
 python benchmarks/studies/flow_tables.py
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -16,24 +18,25 @@ CASES = {case.name: case for group in GROUPS.values() for case in group}
 GAUSSIAN = ["gauss, 4 latents", "gauss, 8 latents", "changes=scale", *(case.name for case in GROUPS["stage"])]
 
 
-def scores(final: pd.DataFrame) -> list[list[str]]:
-    table = [["stream", "seeds", "`mcc` (least)", "`mcc_within` (least)", "floor", "hinge, coupling", "depth", "CPU s"]]
+def by_case(final: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     for group in ("paper", "large", "mixers", "families", "noise", "generated"):
         for case in GROUPS[group]:
-            runs = final[final["case"] == case.name]
-            if len(runs):
-                mean, least, coupling = runs.mean(numeric_only=True), runs.min(), int(runs["flow_coupling"].sum())
-                table.append(
-                    [
-                        f"`{case.name}`" if "=" in case.name else case.name,
-                        str(len(runs)),
-                        *(f"{mean[name]:.3f} ({least[name]:.3f})" for name in ("mcc", "mcc_within")),
-                        f"{mean['floor_mcc']:.2f}, {mean['floor_mcc_within']:.2f}",
-                        f"{len(runs) - coupling}, {coupling}",
-                        f"{runs['flow_depth'].median():g}",
-                        f"{mean['run_cpu_seconds']:.0f}",
-                    ]
-                )
+            yield f"`{case.name}`" if "=" in case.name else case.name, final[final["case"] == case.name]
+
+
+def scores(final: pd.DataFrame) -> list[list[str]]:
+    table = [["stream", "seeds", "`mcc`", "its floor", "`mcc_within`", "its floor", "worst seed's `mcc_within`"]]
+    for name, runs in by_case(final):
+        means = runs[["mcc", "floor_mcc", "mcc_within", "floor_mcc_within"]].mean()
+        table.append([name, str(len(runs)), *(f"{value:.3f}" for value in (*means, runs["mcc_within"].min()))])
+    return table
+
+
+def chosen(final: pd.DataFrame) -> list[list[str]]:
+    table = [["stream", "seeds that chose coupling layers", "median depth", "CPU seconds"]]
+    for name, runs in by_case(final):
+        coupling, depth = f"{runs['flow_coupling'].sum():g} of {len(runs)}", f"{runs['flow_depth'].median():g}"
+        table.append([name, coupling, depth, f"{runs['run_cpu_seconds'].mean():.0f}"])
     return table
 
 
@@ -87,10 +90,11 @@ def stages(results: pd.DataFrame) -> list[list[str]]:
 def main() -> None:
     results = pd.read_csv(TABLE)
     final = results.groupby(["case", "seed"], sort=False).tail(1)
-    replace_block("flow.md", "scores", markdown(scores(final)))
-    replace_block("flow.md", "ceiling", markdown(ceilings(final)))
-    replace_block("flow.md", "auto", markdown(counts(final)))
-    replace_block("stage.md", "stages", markdown(stages(results)))
+    replace_block("results/learner.md", "scores", markdown(scores(final)))
+    replace_block("results/learner.md", "chosen", markdown(chosen(final)))
+    replace_block("results/learner.md", "ceiling", markdown(ceilings(final)))
+    replace_block("results/learner.md", "auto", markdown(counts(final)))
+    replace_block("explanation/stage.md", "stages", markdown(stages(results)))
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def main() -> None:
     tables = dict(zip(("beats-naive", "near-joint"), figure4(), strict=True))
     tables |= dict(zip(("table1", "table1-fall"), table1(), strict=True))
     for name, table in (tables | {"figure5a": figure5a(), "figure5b": figure5b()}).items():
-        replace_block("reproduction.md", name, markdown(table))
+        replace_block("results/reproduction.md", name, markdown(table))
     draw(PICTURES / "figure4.png")
 
 

@@ -7,16 +7,14 @@ import pandas as pd
 from pages import RESULTS, markdown, replace_block
 
 SIZES = {"usual": "usual size", "rows": "10 × rows", "domains": "10 × domains", "latents": "10 × latents"}
-INTERFACES = ["python", "command"]
 
 
-def cell(rows: pd.DataFrame) -> str:
-    """Seconds from Python and from the command line, then the larger peak."""
-    if rows.empty:
-        return ""
-    seconds = rows.set_index("interface")["seconds"].reindex(INTERFACES).dropna()
-    shown = [f"{value:.{2 if value < 1 else 1 if value < 100 else 0}f}" for value in seconds]
-    return f"{' / '.join(shown)} ({rows['gb'].max():.1f})"
+def seconds(rows: pd.DataFrame, interface: str, size: str) -> float:
+    return rows[(rows["interface"] == interface) & (rows["size"] == size)]["seconds"].mean()
+
+
+def shown(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:.{2 if abs(value) < 1 else 1 if value < 100 else 0}f}"
 
 
 def growth(rows: pd.DataFrame, figure: str) -> str:
@@ -27,11 +25,15 @@ def growth(rows: pd.DataFrame, figure: str) -> str:
 
 
 def main() -> None:
-    table = [["job", *SIZES.values(), "growth with rows", "of training alone"]]
+    times = [["job", *SIZES.values()]]
+    growths = [["job", "seconds that the command line adds", "peak GB", "growth with rows", "growth of training"]]
     for job, rows in pd.read_csv(RESULTS / "survey.csv").groupby("job", sort=False):
-        cells = [cell(rows[rows["size"] == size]) for size in SIZES]
-        table.append([f"`{job}`", *cells, growth(rows, "seconds"), growth(rows, "train_seconds")])
-    replace_block("speed.md", "survey", markdown(table))
+        times.append([f"`{job}`", *(shown(seconds(rows, "python", size)) for size in SIZES)])
+        added = pd.Series([seconds(rows, "command", size) - seconds(rows, "python", size) for size in SIZES]).median()
+        extras = shown(added), f"{rows['gb'].max():.1f}", growth(rows, "seconds"), growth(rows, "train_seconds")
+        growths.append([f"`{job}`", *extras])
+    replace_block("results/speed.md", "survey", markdown(times))
+    replace_block("results/speed.md", "growth", markdown(growths))
 
 
 if __name__ == "__main__":

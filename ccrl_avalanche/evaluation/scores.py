@@ -1,4 +1,4 @@
-"""Identifiability scores on plain arrays. docs/metrics.md defines each one."""
+"""Identifiability scores on plain arrays. docs/reference/metrics.md defines each one."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""Which of the paper's sufficient conditions the estimated latents are seen to meet. docs/stage.md has the method."""
+"""Which of the paper's sufficient conditions the estimated latents are seen to meet.
+
+docs/explanation/stage.md has the method.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

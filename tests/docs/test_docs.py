@@ -14,7 +14,7 @@ from helpers import ROOT, cli
 from ccrl_avalanche.runs.registry import registered
 from ccrl_avalanche.sweeps.suite import Suite
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
@@ -45,7 +45,7 @@ def test_examples_run(page):
 
 
 def test_the_guides_strategy_has_at_most_20_lines():
-    save_files(ROOT / "docs" / "extending.md")
+    save_files(ROOT / "docs" / "guides" / "extending.md")
     assert len(Path("my_idea.py").read_text().splitlines()) <= 20
 
 
@@ -60,7 +60,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_an_installed_packages_entry_point_is_listed_and_runs(tmp_path, monkeypatch, request):
-    save_files(ROOT / "docs" / "extending.md")
+    save_files(ROOT / "docs" / "guides" / "extending.md")
     Path("idea-1.dist-info").mkdir()
     Path("idea-1.dist-info/METADATA").write_text("Name: idea\nVersion: 1\n")
     Path("idea-1.dist-info/entry_points.txt").write_text(

@@ -1,0 +1,67 @@
+site_name: ccrl-bench
+site_description: Recover the independent causes behind data that arrives one domain at a time
+use_directory_urls: false  # so that the built pages open from a disk too
+
+theme:
+  name: material
+  font: false  # no request to a font server
+  features: [navigation.sections, content.code.copy]
+
+nav:
+  - Start here: index.md
+  - Tutorials:
+      - For the researcher: tutorials/researcher.md
+      - For the engineer: tutorials/engineer.md
+  - Guides:
+      - Install it: guides/installing.md
+      - Make one run: guides/running.md
+      - Compare methods: guides/comparing.md
+      - Use a cluster: guides/clusters.md
+      - Write a strategy, stream or model: guides/extending.md
+      - Use Avalanche's own parts: guides/avalanche.md
+      - Learn from your own tables: guides/own-data.md
+  - Explanation:
+      - The theory in pictures: explanation/theory.md
+      - How the learner works: explanation/learner.md
+      - The theory's stage: explanation/stage.md
+      - From the paper to the code: explanation/paper.md
+      - Architecture: explanation/architecture.md
+  - Results:
+      - The learner: results/learner.md
+      - The strategies: results/strategies.md
+      - The light tunnel: results/light-tunnel.md
+      - The paper's claims: results/reproduction.md
+      - Speed: results/speed.md
+  - Reference:
+      - Python API: reference/api.md
+      - Strategies: reference/strategies.md
+      - Streams: reference/streams.md
+      - Metrics: reference/metrics.md
+      - Files that we read: reference/input-files.md
+      - Files that we write: reference/stored-files.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_signature_annotations: true
+            show_source: false
