@@ -33,10 +33,11 @@ class Split(Stateful, tag="split"):
 def split(rows: np.ndarray) -> Split:
     """Hold out the last rows: in a time series, scattered ones would each have a near twin among the fitted.
 
-    A handful of rows, which can only be joining a known domain, are all fitted.
+    A handful of rows, which can only be joining a known domain, are all fitted. Both sides are copies, since a view
+    would keep the whole of a large domain in memory.
     """
     kept = len(rows) - held_out_count(len(rows)) if len(rows) >= ROWS.fewest_to_split else len(rows)
-    return Split(rows[:kept], rows[kept:]).map(lambda side: thinned(side, ROWS.most_fitted))
+    return Split(rows[:kept], rows[kept:]).map(lambda side: thinned(side, ROWS.most_fitted).copy())
 
 
 def held_out_count(rows: int) -> int:

@@ -37,8 +37,9 @@ class Component:
 
     @property
     def name(self) -> str:
-        """The same for every way of naming its class."""
-        return installed_name(self.kind, f"{self.cls.__module__}:{self.cls.__qualname__}") or self.cls.__qualname__
+        """Its installed name, however that was reached, or else the name that its file or module gives it."""
+        text = self.spec.name if self.spec else f"{self.cls.__module__}:{self.cls.__name__}"
+        return installed_name(self.kind, text) or text.rpartition(":")[2]
 
     def make(self, supplied: Mapping[str, Any]) -> tuple[Any, dict[str, Any] | None]:
         """The object, with its arguments. Those of a ready-made one are unknown."""

@@ -20,7 +20,7 @@ def _paths(value: Any) -> Any:
 
 
 class Settings(Declared):
-    """Every setting of a run. The defaults are the paper's."""
+    """Every setting of a run. `ccrl-bench run --help` describes them, and the defaults are the paper's."""
 
     strategy: tuple[str, ...] = Field(
         min_length=1, description="How to learn continually. Repeated in a run, it composes."

@@ -10,7 +10,7 @@ import importlib
 import re
 import sys
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -30,15 +30,26 @@ AFTER_A_RUN = ("reports", "sweeps", "cli")
 KNOWN_BY_VERSION = {"avalanche", "nflows", "numpy", "scipy", "sklearn", "torch"}
 COMPUTED_IMPORT = re.compile(rb"import_module|__import__")
 
-_imported: dict[str, tuple[ModuleType, str]] = {}
-"""Each module that we imported, with the digest that it and all that it imports had then."""
+
+@dataclass(frozen=True)
+class Module:
+    files: list[Path]
+    """Its source, unless it is a package with no `__init__.py`. Then, for a package, its TOML files."""
+    imports: set[str]
+    digest: str
+
+
+_imported: dict[str, tuple[ModuleType, Module]] = {}
+"""Each module that we imported, and what its files were then."""
 _plugin_folders: list[str] = []
 
 
-def digest_of(files: Iterable[Path]) -> str:
-    """Where the files lie does not count, and nor do comments, docstrings or layout in Python."""
-    parts = (_parsed(file.read_bytes())[0] if file.suffix == ".py" else file.read_bytes() for file in set(files))
-    return hashlib.sha256(b"".join(sorted(hashlib.sha256(part).digest() for part in parts))).hexdigest()
+def digest_of(files: Iterable[tuple[str, Path]]) -> str:
+    """Of files, each under a name. Comments, docstrings and layout in Python do not count."""
+    parts = (
+        (name, _parsed(file.read_bytes())[0] if file.suffix == ".py" else file.read_bytes()) for name, file in files
+    )
+    return _hash(sorted(parts))
 
 
 def core_files() -> list[Path]:
@@ -51,49 +62,44 @@ def core_digest() -> str:
     files = core_files()
     if edited := [file for file in files if IMPORTED_AT < file.stat().st_mtime <= time.time()]:
         raise InputError(f"{edited[0]} has changed since ccrl_avalanche was imported: start Python again")
-    return digest_of(files)
-
-
-@dataclass(frozen=True)
-class Module:
-    file: Path | None
-    """None for a package with no `__init__.py`."""
-    settings: list[Path]
-    """A package's TOML files."""
-    imports: set[str]
+    return digest_of((file.relative_to(CORE).as_posix(), file) for file in files)
 
 
 class Source:
     """A module or a file, with every module that it may import. Nothing is run to find them.
 
-    Installed libraries are left out, except for the `packages` that hold plugins.
+    Installed libraries are left out, except for its own package and the `packages` that hold plugins.
     """
 
     def __init__(self, place: str, packages: Collection[str]) -> None:
-        self.place, self.modules = place, dict[str, Module]()
         self.path = Path(place).resolve() if place.endswith(".py") else None
-        self.packages = {*packages, place.partition(".")[0]}
+        self.name, self.modules = "" if self.path else place, dict[str, Module]()
+        """A file has no name here, since where it lies does not count."""
         importlib.invalidate_caches()
-        if self.path is None:
-            self._visit(place)
-        else:
+        if self.path is not None:
             _search_first(self.path.parent)
-            self._add(place, Module(self.path, [], set(_imports(self.path, ""))))
-        self.digest = digest_of(self._files(place))
+            self.modules[""] = Module([self.path], set(_imports(self.path, "")), digest_of([("", self.path)]))
+        waiting, seen = set(self.modules[""].imports) if self.path else {place}, set[str]()
+        while waiting:
+            seen.add(name := waiting.pop())
+            if module := _module(name, {*packages, self.name.partition(".")[0]}):
+                self.modules[name] = module
+                waiting |= module.imports - seen
+        self.digest = _hash([self.name, sorted((name, module.digest) for name, module in self.modules.items())])
 
     def load(self) -> ModuleType:
         """Import it, after forgetting whatever this process has imported of an earlier version."""
         if self.path is not None:
             _search_first(self.path.parent)
-        digests = {name: digest_of(self._files(name)) for name in self.modules}
-        for name, module in self.modules.items():
-            _drop_stale_bytecode(module.file)
-            if name in sys.modules and not self._is_current(name, digests[name]):
-                parent, _, child = name.rpartition(".")
-                vars(sys.modules.get(parent, ModuleType(""))).pop(child, None)
-                del sys.modules[name]
-        loaded = importlib.import_module(self.place) if self.path is None else self._run_file(self.path)
-        _imported.update({name: (sys.modules[name], digests[name]) for name in digests if name in sys.modules})
+        for name in self._outdated():
+            parent, _, child = name.rpartition(".")
+            if parent in sys.modules and isinstance(vars(sys.modules[parent]).get(child), ModuleType):
+                delattr(sys.modules[parent], child)
+            sys.modules.pop(name, None)
+        for module in self.modules.values():
+            _drop_stale_bytecode(module)
+        loaded = importlib.import_module(self.name) if self.path is None else self._run_file(self.path)
+        _imported.update({name: (sys.modules[name], one) for name, one in self.modules.items() if name in sys.modules})
         return loaded
 
     def _run_file(self, path: Path) -> ModuleType:
@@ -109,50 +115,53 @@ class Source:
                 raise
         return sys.modules[name]
 
-    def _is_current(self, name: str, digest: str) -> bool:
-        module, file = sys.modules[name], self.modules[name].file
-        if file is not None and Path(getattr(module, "__file__", None) or "").resolve() != file.resolve():
-            return False  # another folder's helper of the same name
-        if name in _imported and _imported[name][0] is module:
-            return _imported[name][1] == digest
-        # Someone else imported it, at an unknown time since the process began.
-        return all(file.stat().st_ctime < psutil.Process().create_time() for file in self._files(name))
-
-    def _files(self, name: str) -> list[Path]:
-        """Of this module and all that it imports, however indirectly."""
-        found, waiting = dict[str, Module](), [name]
-        while waiting:
-            if (one := waiting.pop()) in self.modules and one not in found:
-                found[one] = self.modules[one]
-                waiting += found[one].imports
-        return [file for module in found.values() for file in (module.file, *module.settings) if file]
-
-    def _add(self, name: str, module: Module) -> None:
-        self.modules[name] = module
-        for imported in module.imports:
-            self._visit(imported)
-
-    def _visit(self, name: str) -> None:
-        top, parent = name.partition(".")[0], name.rpartition(".")[0]
-        if name in self.modules or top in {*sys.stdlib_module_names, *KNOWN_BY_VERSION, CORE.name, "__main__"}:
-            return
-        if (spec := _find(name)) is None:
-            return
-        file, folders = Path(spec.origin) if spec.has_location and spec.origin else None, _folders(spec)
-        installed = any({"site-packages", "dist-packages"} & set(path.parts) for path in ([file] if file else folders))
-        if installed and top not in self.packages:
-            return
-        imports = {parent} - {""}
-        if file is not None and file.suffix == ".py":
-            imports.update(_imports(file, name if folders else parent))
-            if COMPUTED_IMPORT.search(file.read_bytes()):  # it could import any part of its package
-                imports.update(_every_module(top))
-        self._add(name, Module(file, [toml for folder in folders for toml in folder.glob("*.toml")], imports))
+    def _outdated(self) -> set[str]:
+        """The imported modules that differ from their files, and those that import any of them."""
+        ours = {name: then for name, (module, then) in _imported.items() if sys.modules.get(name) is module}
+        changed = {name for name, now in self.modules.items() if name in ours and ours[name].digest != now.digest}
+        # Someone else may have imported the rest, at any time since the process began, and from another folder.
+        began, others = psutil.Process().create_time(), (self.modules.keys() & sys.modules.keys()) - ours.keys()
+        recent = {name for name, now in self.modules.items() if any(f.stat().st_ctime >= began for f in now.files)}
+        changed |= others & _with_importers(recent, self.modules)
+        changed |= {name for name in others if not _is_from(sys.modules[name], self.modules[name])}
+        return _with_importers(changed, ours | self.modules)
 
 
-@lru_cache(1024)
+def _module(name: str, packages: Collection[str]) -> Module | None:
+    """None for what is no module, and for a library."""
+    top, parent = name.partition(".")[0], name.rpartition(".")[0]
+    if top in sys.stdlib_module_names or top in (*KNOWN_BY_VERSION, CORE.name, "__main__") or not (spec := _find(name)):
+        return None
+    source, folders = [Path(spec.origin)] if spec.has_location and spec.origin else [], _folders(spec)
+    if top not in packages and any({"site-packages", "dist-packages"} & set(path.parts) for path in source or folders):
+        return None
+    imports = {parent} - {""}
+    if source and source[0].suffix == ".py":
+        imports.update(_imports(source[0], name if folders else parent))
+        if COMPUTED_IMPORT.search(source[0].read_bytes()):  # it could import any part of its package
+            imports.update(_every_module(top))
+    files = [*source, *(toml for folder in folders for toml in folder.glob("*.toml"))]
+    return Module(files, imports, digest_of((file.name, file) for file in files))
+
+
+def _with_importers(names: set[str], modules: Mapping[str, Module]) -> set[str]:
+    while more := {name for name, module in modules.items() if name not in names and module.imports & names}:
+        names = names | more
+    return names
+
+
+def _is_from(imported: ModuleType, module: Module) -> bool:
+    file = getattr(imported, "__file__", None)
+    return file is None or Path(file).resolve() in map(Path.resolve, module.files)
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+@lru_cache(4096)
 def _parsed(source: bytes) -> tuple[bytes, list[ast.Import | ast.ImportFrom]]:
-    """The syntax tree as text, without its docstrings, and the import statements at any depth."""
+    """A digest of the syntax tree without its docstrings, and the import statements at any depth."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # importing it will say what is wrong
@@ -163,7 +172,8 @@ def _parsed(source: bytes) -> tuple[bytes, list[ast.Import | ast.ImportFrom]]:
             body[:] = [
                 line for line in body if not (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
             ]
-    return ast.dump(tree).encode(), [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return hashlib.sha256(ast.dump(tree).encode()).digest(), imports
 
 
 def _imports(file: Path, package: str) -> Iterator[str]:
@@ -202,8 +212,9 @@ def _search_first(folder: Path) -> None:
         sys.path[:] = [entry for entry in sys.path if entry not in _plugin_folders] + _plugin_folders
 
 
-def _drop_stale_bytecode(file: Path | None) -> None:
+def _drop_stale_bytecode(module: Module) -> None:
     """Python checks bytecode by its source's size and the second of its last edit, and so can miss a quick one."""
-    with suppress(OSError):
-        if file is not None and (cached := Path(cache_from_source(str(file)))).stat().st_mtime <= file.stat().st_mtime:
-            cached.unlink()
+    for file in module.files[:1]:
+        with suppress(OSError):
+            if (cached := Path(cache_from_source(str(file)))).stat().st_mtime <= file.stat().st_mtime:
+                cached.unlink()

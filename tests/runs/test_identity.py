@@ -144,6 +144,28 @@ def test_plugins_in_two_folders_each_get_their_own_helper():
     assert [strength(f"f{value}/idea.py:Idea") for value in (1, 2, 1)] == [1, 2, 1]
 
 
+def test_classes_from_one_factory_and_helpers_that_swap_their_code_are_told_apart():
+    write(
+        "made.py",
+        "import one, two\nfrom ccrl_avalanche import Strategy\nA, B = (type('S', (Strategy,), {}) for _ in 'AB')",
+    )
+    names = []
+    for first, second in ("12", "21"):
+        write("one.py", f"VALUE = {first}")
+        write("two.py", f"VALUE = {second}")
+        names += [name(strategy="made.py:A"), name(strategy="./made.py:B")]
+    assert len(set(names)) == 4 and name(strategy="made.py:B") == names[-1]
+
+
+def test_a_module_is_imported_again_when_another_plugin_has_already_renewed_its_helper(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    for plugin in ("left", "right"):
+        write(f"{plugin}.py", REPORTING.format(top="from middle import STRENGTH", inside=""))
+    for value in (1, 2):
+        write("middle.py", f"STRENGTH = {value}")
+        assert strength("left:Idea") == strength("right:Idea") == value
+
+
 def test_comments_and_unimported_neighbours_do_not_count_but_a_packages_settings_do(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     code = REPORTING.format(top="", inside="")
@@ -173,4 +195,4 @@ def test_a_core_that_was_edited_after_its_import_is_refused(monkeypatch):
     with pytest.raises(InputError, match="start Python again"):
         source.core_digest.__wrapped__()
     os.utime("core/step.py", (0, 0))
-    assert source.core_digest.__wrapped__() == source.digest_of([Path("core/step.py")])
+    assert source.core_digest.__wrapped__() == source.digest_of([("step.py", Path("core/step.py"))])
