@@ -27,14 +27,15 @@ nav:
       - From the paper to the code: explanation/paper.md
       - Architecture: explanation/architecture.md
   - Results:
+      - The leaderboard: results/leaderboard.md
       - The learner: results/learner.md
-      - The strategies: results/strategies.md
       - The light tunnel: results/light-tunnel.md
       - The paper's claims: results/reproduction.md
       - Speed: results/speed.md
   - Reference:
       - Python API: reference/api.md
       - Strategies: reference/strategies.md
+      - Models: reference/models.md
       - Streams: reference/streams.md
       - Metrics: reference/metrics.md
       - Files that we read: reference/input-files.md

@@ -1,7 +1,7 @@
-"""The paper's synthetic streams (equation 1 and A6.1), with options that make them harder."""
+"""The paper's synthetic streams (equation 1 and A6.1) and two relatives, with options that make them harder."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -72,15 +72,16 @@ class Gauss(Stream):
         location, scale = np.zeros(self.changing), np.ones(self.changing)
         for latent in range(self.changing):
             rng = self._generator(DISTRIBUTION, self._last_change(latent, index), latent)
-            shift, spread = rng.uniform(-4, 4), rng.uniform(0.01, 1)
+            shift, deviation = self._draw(rng)
             if self.changes != "scale":
                 location[latent] = shift
             if self.changes != "location":
-                scale[latent] = self._deviation(spread)
+                scale[latent] = deviation
         return location, scale
 
-    def _deviation(self, spread: float) -> float:
-        return spread**0.5
+    def _draw(self, rng: np.random.Generator) -> tuple[float, float]:
+        """A mean and a standard deviation."""
+        return rng.uniform(-4, 4), rng.uniform(0.01, 1) ** 0.5
 
     def _last_change(self, latent: int, index: int) -> int:
         if self.schedule is None:
@@ -99,5 +100,31 @@ class MixedGauss(Gauss):
 
     family: Annotated[Family, Field(description="shape of every latent")] = "mixed"
 
-    def _deviation(self, spread: float) -> float:
-        return spread
+    def _draw(self, rng: np.random.Generator) -> tuple[float, float]:
+        return rng.uniform(-4, 4), rng.uniform(0.01, 1)
+
+
+@dataclass(kw_only=True)
+class Overlap(MixedGauss):
+    """As mixed_gauss, with means from U(-1, 1) and scales from U(0.3, 1.5). Telling its domains apart earns little."""
+
+    def _draw(self, rng: np.random.Generator) -> tuple[float, float]:
+        return rng.uniform(-1, 1), rng.uniform(0.3, 1.5)
+
+
+@dataclass(kw_only=True)
+class Segments(Gauss):
+    """The recipe of TCL and ICE-BeeM: five latents of mean 0, each with a scale from U(0.01, 3) in every domain."""
+
+    latents: int = field(init=False)
+    changing: int = field(init=False)
+    sources: Annotated[int, Field(ge=1, le=512, description="latents, which all change")] = 5
+    rows: Annotated[RowCount | None, Field(description="training rows")] = 1000
+    changes: Annotated[Literal["both", "location", "scale"], Field(description="what differs by domain")] = "scale"
+
+    def __post_init__(self) -> None:
+        self.latents = self.changing = self.sources
+        super().__post_init__()
+
+    def _draw(self, rng: np.random.Generator) -> tuple[float, float]:
+        return rng.uniform(-4, 4), rng.uniform(0.01, 3)

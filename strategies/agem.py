@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from ccrl_avalanche.common.errors import TrainingError
 from ccrl_avalanche.training.gradients import batch_gradient, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class AGEM(Strategy):
@@ -16,6 +16,7 @@ class AGEM(Strategy):
     """
 
     reads: Reads = "memory"
+    tuned: ClassVar = {"flow": FOR_FLOW["agem"]}
 
     def __init__(
         self,

@@ -1,9 +1,9 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from ccrl_avalanche.training.strategy import Ratio, RowsKept, Strength
 from ccrl_avalanche.training.teacher import distillation
 from ccrl_strategies.replay import Budget, Replay
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class DER(Replay):
@@ -11,6 +11,8 @@ class DER(Replay):
 
     DER++ of Buzzega et al., 2020, storing at the end of a domain. Avalanche's is a template for classifiers.
     """
+
+    tuned: ClassVar = {"flow": FOR_FLOW["der"]}
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.training.gradients import fisher_diagonal
 from ccrl_avalanche.training.penalty import ImportancePenalty, RowsMeasured, some_rows
 from ccrl_avalanche.training.strategy import Strength
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class EWC(ImportancePenalty):
@@ -15,6 +15,8 @@ class EWC(ImportancePenalty):
     After Kirkpatrick et al., 2017; online after Schwarz et al., 2018. Avalanche's plugin squares the
     gradient of a batch's mean, so that its Fisher shrinks as the batch grows.
     """
+
+    tuned: ClassVar = {"flow": FOR_FLOW["ewc"]}
 
     def __init__(
         self,

@@ -1,11 +1,11 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from ccrl_avalanche.training.experiences import Batches
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, Restarting
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class GDumb(Restarting):
@@ -16,6 +16,7 @@ class GDumb(Restarting):
 
     reads: Reads = "memory"
     replaces_loader = True
+    tuned: ClassVar = {"flow": FOR_FLOW["gdumb"]}
 
     def __init__(
         self,

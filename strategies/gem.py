@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import quadprog
@@ -10,6 +10,7 @@ from ccrl_avalanche.common.errors import TrainingError
 from ccrl_avalanche.training.gradients import domain_gradients, flat_gradient, set_gradient
 from ccrl_avalanche.training.memory import Memory
 from ccrl_avalanche.training.strategy import Reads, RowsKept, Strategy
+from ccrl_strategies.tuned import FOR_FLOW
 
 RIDGE = 1e-12
 
@@ -22,6 +23,7 @@ class GEM(Strategy):
     """
 
     reads: Reads = "memory"
+    tuned: ClassVar = {"flow": FOR_FLOW["gem"]}
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import torch
 from ccrl_avalanche.training.memory import extend_batch
 from ccrl_avalanche.training.strategy import Ratio
 from ccrl_avalanche.training.teacher import WithTeacher
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 POOL = 4096
 
@@ -18,6 +18,7 @@ class GenerativeReplay(WithTeacher):
     """
 
     needs: ClassVar = {"sample": "it needs a model that generates rows"}
+    tuned: ClassVar = {"flow": FOR_FLOW["generative_replay"]}
 
     def __init__(self, ratio: Ratio = TUNED["generative_replay"]["ratio"]) -> None:
         super().__init__()

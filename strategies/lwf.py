@@ -1,8 +1,8 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from ccrl_avalanche.training.strategy import Strength
 from ccrl_avalanche.training.teacher import WithTeacher, distillation
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class LwF(WithTeacher):
@@ -10,6 +10,8 @@ class LwF(WithTeacher):
 
     After Li and Hoiem, 2017. Avalanche's plugin distils class scores, and crashes here.
     """
+
+    tuned: ClassVar = {"flow": FOR_FLOW["lwf"]}
 
     def __init__(self, strength: Strength = TUNED["lwf"]["strength"]) -> None:
         super().__init__()

@@ -1,9 +1,9 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from ccrl_avalanche.training.gradients import output_sensitivity
 from ccrl_avalanche.training.penalty import ImportancePenalty, RowsMeasured, some_rows
 from ccrl_avalanche.training.strategy import Strength
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class MAS(ImportancePenalty):
@@ -11,6 +11,8 @@ class MAS(ImportancePenalty):
 
     After Aljundi et al., 2018. Avalanche's plugin would measure the pull on the loss terms.
     """
+
+    tuned: ClassVar = {"flow": FOR_FLOW["mas"]}
 
     def __init__(self, strength: Strength = TUNED["mas"]["strength"], rows: RowsMeasured = 2048) -> None:
         super().__init__(strength)

@@ -6,6 +6,7 @@ from ccrl_avalanche.ica.learner import Learner
 from ccrl_avalanche.ica.options import Effort, RowsKept
 from ccrl_avalanche.training.experiences import exact_rows_of
 from ccrl_avalanche.training.refitting import Refitting
+from ccrl_avalanche.training.strategy import Reads
 
 
 class Refit(Refitting):
@@ -14,6 +15,7 @@ class Refit(Refitting):
     This is `ContinualICA.partial_fit`, once a domain. The run's epochs, batch size and learning rate do not apply.
     """
 
+    reads: Reads = "memory"
     needs: ClassVar = {"adopt": "it ranks fits by exact likelihood, so use model flow"}
 
     def __init__(
@@ -28,6 +30,9 @@ class Refit(Refitting):
         self.reads = "nothing" if memory == "generated" else "memory"
         self.memory, self.effort = memory, effort
         self.learner: Learner | None = None
+
+    def uses_selection(self) -> bool:
+        return self.memory != "generated"
 
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         arrival = exact_rows_of(strategy.experience)

@@ -1,11 +1,11 @@
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from ccrl_avalanche.training.memory import Memory, extend_batch
 from ccrl_avalanche.training.strategy import Ratio, Reads, RowsKept, Strategy
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 Budget = Annotated[Literal["per_domain", "total"], Field(description="whether memory counts each domain's rows or all")]
 
@@ -17,6 +17,7 @@ class Replay(Strategy):
     """
 
     reads: Reads = "memory"
+    tuned: ClassVar = {"flow": FOR_FLOW["replay"]}
 
     def __init__(
         self, memory: RowsKept = 256, budget: Budget = "per_domain", ratio: Ratio = TUNED["replay"]["ratio"]

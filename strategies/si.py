@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -6,7 +6,7 @@ from pydantic import Field
 from ccrl_avalanche.training.gradients import flat_gradient, flat_parameters
 from ccrl_avalanche.training.penalty import ImportancePenalty
 from ccrl_avalanche.training.strategy import Strength
-from ccrl_strategies.tuned import TUNED
+from ccrl_strategies.tuned import FOR_FLOW, TUNED
 
 
 class SI(ImportancePenalty):
@@ -14,6 +14,8 @@ class SI(ImportancePenalty):
 
     After Zenke et al., 2017. On a CPU, Avalanche's plugin finds every importance to be 0.
     """
+
+    tuned: ClassVar = {"flow": FOR_FLOW["si"]}
 
     def __init__(
         self,

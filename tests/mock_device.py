@@ -102,5 +102,6 @@ if __name__ == "__main__":
             on_device(spy(after_backward=mistake))
     cases = [(QUICK.get(s, s), MODELS[m]) for s in registered("strategy") for m in MODELS if (s, m) != ("refit", "vae")]
     cases += [("refit[effort=0.02,memory=generated]", "flow[layers=coupling,depth=2]"), ("der[budget=total]", "vae")]
+    cases += [("ewc", "gin"), ("gem", "ivae"), ("replay", "tcl"), ("joint", "fastica"), ("gdumb", "nss")]
     for strategy, model in cases:
         print(strategy, model, on_device(strategy, model)["mcc_within"], flush=True)

@@ -12,10 +12,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pages import PICTURES, RESULTS, markdown, replace_block
 
-from ccrl_avalanche.reports.figures import draw_curves
+from ccrl_avalanche.reports.figures import draw_curves, with_legend
 from ccrl_avalanche.reports.problems import problems
 from ccrl_avalanche.reports.results import load_results
 from ccrl_avalanche.reports.statistics import Estimate
+from ccrl_avalanche.reports.style import styles
 
 TOLERANCE = 0.05
 YES, NO, OPEN = "reproduced", "not reproduced", "undecided"
@@ -124,13 +125,13 @@ def table1() -> tuple[list[list[str]], list[list[str]]]:
 def draw(path: Path) -> None:
     found = problems(pd.concat([load("figure4"), load("figure4-flow")]))
     figure = Figure((12, 5.6), layout="constrained")
-    for column, problem in zip(figure.subplots(2, len(found), sharey=True, sharex="col").T, found, strict=True):
+    looks = styles(sorted(method.name for method in found[0].methods))
+    for column, problem in zip(figure.subplots(2, len(found), sharey="row", sharex="col").T, found, strict=True):
         for axes, score in zip(column, ("mcc", "mcc_within"), strict=True):
-            draw_curves(axes, problem, score)
+            draw_curves(axes, problem, score, looks)
             axes.label_outer()
         column[0].set_title(problem.name.rpartition(",")[0], fontsize="medium")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(path, dpi=110)
+    with_legend(figure, found[0], looks).savefig(path, dpi=110)
 
 
 def main() -> None:

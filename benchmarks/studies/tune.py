@@ -1,53 +1,132 @@
-"""Choose each strategy's default setting with the same budget, and write strategies/tuned.toml.
+"""Choose one setting of each strategy and peer, with the same budget for each.
 
-python benchmarks/studies/tune.py OUT [JOBS]
+    python benchmarks/studies/tune.py
+
+It writes strategies/tuned_for_flow.toml. The strategies read their values there. The peers' are defaults in their own
+files, and a test holds the two to agree.
+
+Each setting starts with three values on a geometric ladder. In every further round, each gets one more: beyond the
+best if that is at an end, and otherwise halfway to its better neighbour. Rounds go on until no best value is at an end.
 """
 
-import sys
+import tempfile
+from dataclasses import dataclass, field
+from itertools import count, product
 from pathlib import Path
+from typing import Any
 
-from ccrl_avalanche.sweeps.comparison import compare
+import numpy as np
+from joblib import Parallel, delayed
 
-SEEDS, DOMAINS = [100, 101, 102], 5
-CANDIDATES: dict[tuple[str, str], list[float]] = {
-    ("agem", "batch"): [32, 128, 256, 512],
-    ("der", "strength"): [0.001, 0.01, 0.1, 1],
-    ("ewc", "strength"): [0.1, 1, 10, 100],
-    ("gdumb", "passes"): [1, 4, 16, 32],
-    ("generative_replay", "ratio"): [0.25, 0.5, 1, 3],
-    ("lwf", "strength"): [0.01, 0.1, 1, 10],
-    ("mas", "strength"): [0.001, 0.01, 0.1, 1],
-    ("replay", "ratio"): [0.25, 0.5, 1, 3],
-    ("si", "strength"): [0.01, 0.1, 1, 10],
-}
-HEADER = f"""\
-# Written by: python benchmarks/studies/tune.py runs/tuning
-# Each value has the best mean mcc_within of four candidates, with the paper's VAE on mixed_gauss,
-# {DOMAINS} domains, seeds {SEEDS}. The comments give every candidate's mean.
-"""
+import ccrl_avalanche as ccrl
+
+DATA = [("overlap", 100), ("overlap", 101), ("mixed_gauss", 102), ("mixed_gauss", 103)]
+DOMAINS, FEWEST_VALUES, MOST_VALUES = 5, 5, 7
+TARGET = Path(__file__).parents[2] / "strategies" / "tuned_for_flow.toml"
 
 
-def main(out: str, jobs: str | None = None) -> None:
-    specs = {key: {value: f"{key[0]}[{key[1]}={value}]" for value in values} for key, values in CANDIDATES.items()}
-    results = compare(
-        strategy=[spec for by_value in specs.values() for spec in by_value.values()],
-        stream="mixed_gauss",
-        domains=DOMAINS,
-        score_at=[DOMAINS],
-        seeds=SEEDS,
-        jobs=int(jobs) if jobs else None,
-        out=out,
-    )
-    if results.failures:
-        sys.exit(f"nothing was chosen, because runs failed: {results.failures}")
-    means = results.table.groupby("strategy")["mcc_within"].mean()
-    lines = []
-    for (strategy, option), by_value in specs.items():
-        scores = {value: means[spec] for value, spec in by_value.items()}
-        tried = ", ".join(f"{value}: {score:.3f}" for value, score in scores.items())
-        lines.append(f"{strategy}.{option} = {max(scores, key=scores.__getitem__)}  # {tried}\n")
-    (Path(__file__).parents[2] / "strategies" / "tuned.toml").write_text(HEADER + "".join(lines))
+@dataclass
+class Knob:
+    """`name` is a strategy on the flow or, for a `peer`, a model under joint training."""
+
+    name: str
+    option: str
+    centre: float
+    factor: float
+    peer: bool = False
+    scores: dict[Any, float] = field(default_factory=dict)
+
+    @property
+    def best(self) -> Any:
+        return max(self.scores, key=self.scores.__getitem__)
+
+    @property
+    def at_an_end(self) -> bool:
+        return self.best in (min(self.scores), max(self.scores))
+
+    def next_values(self) -> list[Any]:
+        if not self.scores:
+            return [self._rounded(self.centre * self.factor**step) for step in (-1, 0, 1)]
+        if self.at_an_end:
+            return [self._rounded(self.best * self.factor ** (1 if self.best == max(self.scores) else -1))]
+        place = (values := sorted(self.scores)).index(self.best)
+        neighbour = max(values[place - 1], values[place + 1], key=self.scores.__getitem__)
+        return [self._rounded((self.best * neighbour) ** 0.5)]
+
+    def settings(self, value: Any) -> dict[str, Any]:
+        is_setting = self.option in ccrl.Settings.model_fields
+        spec, more = (self.name, {self.option: value}) if is_setting else (f"{self.name}[{self.option}={value}]", {})
+        return {"strategy": "joint", "model": spec, **more} if self.peer else {"strategy": spec, "model": "flow"}
+
+    def _rounded(self, value: float) -> float:
+        return max(1, round(value)) if self.option in ("batch", "passes") else float(f"{value:.2g}")
+
+
+class Contrasts(Knob):
+    """FastICA has no number to tune, and only three contrast functions."""
+
+    at_an_end = False
+
+    def next_values(self) -> list[Any]:
+        return [] if self.scores else ["logcosh", "exp", "cube"]
+
+
+KNOBS = [
+    Knob("agem", "batch", 128, 2),
+    Knob("der", "strength", 0.001, 10),
+    Knob("ewc", "strength", 1, 10),
+    Knob("gdumb", "passes", 16, 2),
+    Knob("gem", "margin", 0.3, 3),
+    Knob("generative_replay", "ratio", 1, 2),
+    Knob("lwf", "strength", 1, 10),
+    Knob("mas", "strength", 0.1, 10),
+    Knob("replay", "ratio", 1, 2),
+    Knob("si", "strength", 1, 10),
+    Contrasts("fastica", "fun", 0, 0, peer=True),
+    Knob("gin", "learning_rate", 0.02, 2, peer=True),
+    Knob("ivae", "noise", 0.1, 2, peer=True),
+    Knob("nss", "ridge", 0.001, 10, peer=True),
+    Knob("tcl", "learning_rate", 0.01, 2, peer=True),
+]
+
+
+def measure(settings: dict[str, Any], stream: str, seed: int) -> float:
+    """A run that diverges scores 0. TCL finds only sizes, so it is judged by those, on the stream of its paper."""
+    sizes = settings["model"] == "tcl"
+    options = {"seed": seed, "domains": DOMAINS * (4 if sizes else 1), "threads": 1, "progress": False, "plots": False}
+    with tempfile.TemporaryDirectory() as out:
+        try:
+            run = ccrl.run(
+                **settings, **options, stream="segments" if sizes else stream, score_at=[options["domains"]], out=out
+            )
+        except ccrl.TrainingError:
+            return 0.0
+        found = run.latents
+        return (ccrl.score(found["estimated"], abs(found["true"]), found["domain"]) if sizes else run)["mcc_within"]
+
+
+def write() -> None:
+    lines = [
+        "# Written by benchmarks/studies/tune.py. Each value has the best mean mcc_within of those in its comment,",
+        f"# after {DOMAINS} domains of {', '.join(f'{stream} with seed {seed}' for stream, seed in DATA)}.",
+    ]
+    for knob in KNOBS:
+        tried = ", ".join(f"{value}: {score:.3f}" for value, score in sorted(knob.scores.items()))
+        lines.append(f"{knob.name}.{knob.option} = {knob.best!r}  # {tried}")
+    TARGET.write_text("\n".join([*lines, ""]))
+
+
+def main() -> None:
+    with Parallel(-1, batch_size=1) as parallel:
+        for tried in count(3):
+            trials = [(knob, value) for knob in KNOBS for value in knob.next_values()]
+            runs = (delayed(measure)(knob.settings(value), *data) for (knob, value), data in product(trials, DATA))
+            for (knob, value), score in zip(trials, np.reshape(parallel(runs), (-1, len(DATA))).mean(1), strict=True):
+                knob.scores[value] = score
+            write()
+            if tried >= MOST_VALUES or (tried >= FEWEST_VALUES and not any(knob.at_an_end for knob in KNOBS)):
+                return
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -15,7 +15,7 @@ from pages import RESULTS, markdown, replace_block
 from ccrl_avalanche import ContinualICA, Domain, pool, run, score
 from ccrl_benchmarks.light_tunnel import DOMAINS, LATENTS, LightTunnel
 
-SEEDS, CHANGING = range(3), len(LATENTS)
+SEEDS, CHANGING = range(2), len(LATENTS)
 ALL = "all eleven"
 CUTS = {ALL: "", "the reference and `mid`": "strong", "the reference and `strong`": "mid"}
 """Each cut of the files, with the kind that it leaves out."""

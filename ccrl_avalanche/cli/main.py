@@ -50,7 +50,7 @@ def run(out: Path | None, **options: Any) -> None:
 
 @main.command(name="list", epilog=SPECS)
 def list_() -> None:
-    """Show the installed strategies, streams and models, with their options."""
+    """Show the installed strategies, streams, models and selections, with their options."""
     from ccrl_avalanche.cli.tables import print_components
 
     print_components()
@@ -90,7 +90,8 @@ def compare(suite: str | None, slurm: bool, **options: Any) -> None:
     """Run a grid over seeds, and report on it.
 
     SUITE is a TOML file, or a name from `ccrl-bench list`. Here, repeating an option tries each of its
-    values, and options win over the suite's. Repeat the command to resume.
+    values, as does 'ewc[strength=1|10]', and options win over the suite's. With `leaderboard`, a
+    --strategy or --model is trained alone, and ranked beside the shipped results. Repeat the command to resume.
     """
     from ccrl_avalanche.cli.tables import print_comparison
     from ccrl_avalanche.sweeps.comparison import compare

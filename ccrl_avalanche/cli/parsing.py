@@ -9,8 +9,9 @@ from ccrl_avalanche.common.declared import Declared
 from ccrl_avalanche.common.errors import CCRLError
 from ccrl_avalanche.runs.settings import FILES
 
-SEVERAL = ("strategy", "data", "score_at")
+SEVERAL = ("strategy", "data", "score_at", "method", "metric", "rename", "x")
 METAVARS = {"data": "FILE...", "columns": "A,B", "truth": "A,B", "domain": "COLUMN", "domain_column": "COLUMN"}
+METAVARS |= {"rename": "OLD=NEW", "width": "column|page|INCHES"}
 
 
 class Command(click.Command):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.evaluation.cautions import cautions
 from ccrl_avalanche.evaluation.stage import Stage
 from ccrl_avalanche.runs.folder import Run
 from ccrl_avalanche.runs.options import REQUIRED, Option, options_of
@@ -42,6 +43,8 @@ def print_run(run: Run) -> None:
         out.print(
             "The floor scores the raw observations. Label only scores the domain's mean, with no learning either."
         )
+        for caution in cautions(run):
+            out.print(caution)
     else:
         out.print(f"There are no true changing latents, so no MCC. The held-out loss is {run['loss']:.3f}.")
     if settings["model_changing"] == "auto":
@@ -77,12 +80,19 @@ def print_components() -> None:
 def print_comparison(results: "Results", folder: Path) -> None:
     from ccrl_avalanche.reports.problems import problems
     from ccrl_avalanche.reports.results import PAGE
-    from ccrl_avalanche.reports.tables import ranking, summary
+    from ccrl_avalanche.reports.tables import overview, ranking, summary
 
     out = console()
-    for problem in problems(results.table, results.view.latent):
+    found = [problem for problem in problems(results.table, results.view) if problem.shown]
+    for problem in found:
         scope = f", latent {results.view.latent} alone" if results.view.latent else ""
         out.print(f"\n{problem.name}{scope}", _table(ranking(problem)), summary(problem), sep="\n")
+        for caution in problem.cautions():
+            out.print(caution)
+    if table := overview(found):
+        out.print("\nmcc_within on every problem", _table(table), sep="\n")
+    for note in results.notes:
+        out.print(note)
     for name, error in results.failures:
         out.print(f"No result: {name}: {error.partition(chr(10))[0]}", soft_wrap=True)
     out.print(f"\nMeans over seeds ± 95% intervals. The report is {folder.resolve() / PAGE}", soft_wrap=True)

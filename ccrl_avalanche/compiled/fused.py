@@ -31,7 +31,7 @@ class FusedLoss:
         self.trainable = [name for name, tensor in self.state.items() if tensor.requires_grad]
         self.tensors = [tensor.contiguous() for tensor in self.state.values()]
         # A plugin may change a setting such as beta, or freeze a layer, and the trace has those built in.
-        settings = [value for value in vars(model).values() if isinstance(value, (int, float, str))]
+        settings = [v for name, v in vars(model).items() if isinstance(v, (int, float, str)) and name != "remembered"]
         self.key: Any = (type(model), *settings, *self.trainable, *[(t.shape, t.dtype) for t in self.tensors])
 
     def __call__(
@@ -51,13 +51,27 @@ class FusedLoss:
         results = iter(self.model.compiler.kernel((self.key, own.shape, x.dtype), self._trace, calls[0]).map(calls))
         return [_joined(list(islice(results, len(b))), x.shape[0]) for b, (x, *_) in zip(blocks, batches, strict=True)]
 
+    def statistics(self, x: Tensor) -> Tensor:
+        """The model's `statistics`, from a second and much smaller kernel."""
+        rows = self._count(x)
+        calls = [[block.contiguous(), *self.tensors] for block in _padded(x, -(-rows // BLOCK) * BLOCK).split(BLOCK)]
+        results = self.model.compiler.kernel((self.key, x.dtype), self._trace_statistics, calls[0]).map(calls)
+        return results[0][0] if rows == BLOCK else torch.cat([values for (values,) in results])[:rows]
+
+    def _count(self, x: Tensor) -> int:
+        if x.shape[1:] != (self.model.observations,):
+            raise ValueError(f"expected rows of {self.model.observations} columns, not {tuple(x.shape)}")
+        return x.shape[0]
+
+    def _trace_statistics(self, x: Tensor, *shared: Tensor) -> Any:
+        return [Functional(self.model, "statistics").using(dict(zip(self.state, shared, strict=True)), x)]
+
     def _blocks(
         self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor | None
     ) -> list[list[Tensor]]:
         """The inputs of each call that a batch takes."""
-        rows = x.shape[0]
-        if x.shape[1:] != (self.model.observations,) or index.shape != (rows,):
-            raise ValueError(f"expected {len(index)} rows of {self.model.observations} columns, not {tuple(x.shape)}")
+        if index.shape != (rows := self._count(x),):
+            raise ValueError(f"expected a domain for each of {rows} rows, not {tuple(index.shape)}")
         length = -(-rows // BLOCK) * BLOCK
         if weights is None:
             weights = _mean_weights(rows, length, len(self.model.terms))
@@ -71,6 +85,7 @@ class FusedLoss:
     def _trace(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor, weights: Tensor, *shared: Tensor) -> Any:
         state = dict(zip(self.state, shared, strict=True))
         leaves = [tensor.requires_grad_() for tensor in (own, *(state[name] for name in self.trainable))]
+        own = own.detach() if self.model.couples else own  # its gradient is the costliest, and would go unused
         terms = Functional(self.model, "loss_terms").using(state, x, own, index, noise)
         return terms.detach(), *torch.autograd.grad(terms, leaves, weights, materialize_grads=True)
 

@@ -28,12 +28,13 @@ def is_plain(template: Any) -> bool:
 def solve(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor | None:
     """Set the gradients of the mean loss, and return its terms. If a parameter is hooked, do nothing."""
     loss, (labels, index) = FusedLoss(model), model.present(domain)
-    own = model.owned(labels)
+    own = list(model.summarise(loss.statistics(x), index, len(labels))) if model.reads_rows else model.owned(labels)
     parameters = [*own, *(loss.state[name] for name in loss.trainable)]
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
         return None
     terms, slots, *shared = loss(x, filled(own), index, model.noise(x))
-    for parameter, gradient in zip(parameters, [*(slots[u] for u in range(len(own))), *shared], strict=True):
+    by_domain = [slots[u] if parameter.requires_grad else None for u, parameter in enumerate(own)]
+    for parameter, gradient in zip(parameters, [*by_domain, *shared], strict=True):
         if parameter.requires_grad:
             parameter.grad = gradient
     return terms

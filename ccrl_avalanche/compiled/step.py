@@ -25,6 +25,9 @@ class CompiledStep(Compiler):
         """A module's own parameters and buffers. The public way would add a tenth to a step."""
         return (*module._parameters.items(), *module._buffers.items())
 
+    def statistics(self, model: LatentModel, x: Tensor) -> Tensor:
+        return FusedLoss(model).statistics(x)
+
     def batch_gradient(self, model: LatentModel, x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> list[Tensor]:
         return FusedLoss(model)(x, filled(list(own)), index, noise)[2:]
 

@@ -1,15 +1,21 @@
 """Identifiability scores on plain arrays. docs/reference/metrics.md defines each one."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
+from sklearn import config_context
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.stream import FEWEST_ROWS
+from ccrl_avalanche.evaluation.cautions import cautions
+from ccrl_avalanche.evaluation.disentanglement import dci, mig
 from ccrl_avalanche.evaluation.regression import explained, halves, predict_curve
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,14 @@ class Recovery:
 
     pooled: np.ndarray
     within: np.ndarray
+    partners: tuple[np.ndarray, np.ndarray]
+    """The true latents and the estimates that `within` pairs."""
+    by_domain: np.ndarray
+    """`within`, averaged over latents in place of domains."""
+
+    def elsewhere(self, estimated: np.ndarray, true: np.ndarray) -> float:
+        """The score inside another domain, under the same pairing."""
+        return float(rank_correlations(true, estimated)[self.partners].sum() / true.shape[1])
 
 
 def unit(columns: np.ndarray) -> np.ndarray:
@@ -38,20 +52,28 @@ def plain_mcc(estimated: np.ndarray, true: np.ndarray) -> float:
     return float(matrix[linear_sum_assignment(matrix, maximize=True)].sum() / true.shape[1])
 
 
-def recovery(estimated: np.ndarray, true: np.ndarray, domain: np.ndarray) -> Recovery:
-    """The paper's MCC (A6.2) and, for the same pairs, the rank correlation inside domains."""
-    matched, partners = linear_sum_assignment(correlations(true, estimated), maximize=True)
+def rank_correlations(true: np.ndarray, estimated: np.ndarray) -> np.ndarray:
+    """Absolute Spearman correlations, (true latents, estimates)."""
+    return correlations(rankdata(true, axis=0), rankdata(estimated, axis=0))
+
+
+def pooled_recovery(estimated: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """The paper's MCC (A6.2) for each true latent: pair by Pearson correlation, then fit a curve to each pair."""
     fit, held = halves(len(true))
-    pooled, within = np.zeros((2, true.shape[1]))
-    for i, j in zip(matched, partners, strict=True):
+    pooled = np.zeros(true.shape[1])
+    for i, j in zip(*linear_sum_assignment(correlations(true, estimated), maximize=True), strict=True):
         predicted = predict_curve(estimated[fit, j], true[fit, i], estimated[held, j])
         pooled[i] = correlations(predicted[:, None], true[held, i, None]).item()
-    inside = [
-        correlations(rankdata(true[rows][:, matched], axis=0), rankdata(estimated[rows][:, partners], axis=0))
-        for rows in _rows_by_domain(domain)
-    ]
-    within[matched] = np.mean(inside, axis=0).diagonal()
-    return Recovery(pooled, within)
+    return pooled
+
+
+def recovery(estimated: np.ndarray, true: np.ndarray, domain: np.ndarray) -> Recovery:
+    """The paper's MCC, and the rank correlation inside domains under the one pairing that makes it largest."""
+    inside = np.array([rank_correlations(true[rows], estimated[rows]) for rows in _rows_by_domain(domain)])
+    matched, partners = linear_sum_assignment(inside.mean(0), maximize=True)
+    each = np.zeros((len(inside), true.shape[1]))
+    each[:, matched] = inside[:, matched, partners]
+    return Recovery(pooled_recovery(estimated, true), each.mean(0), (matched, partners), each.mean(1))
 
 
 def score(
@@ -67,7 +89,24 @@ def score(
 
     `estimated` and `true` are (rows, columns) and may differ in columns; `domain` labels each row.
     `observed` adds the floor, `estimated_invariant` the scores over all latents, `true_invariant` the leakage.
+    It logs a warning where correlated truths or too few rows make the scores mislead.
     """
+    figures, _ = score_in_detail(estimated, true, domain, observed, estimated_invariant, true_invariant)
+    for caution in cautions(figures):
+        log.warning(caution)
+    return figures
+
+
+@config_context(assume_finite=True, skip_parameter_validation=True)  # the arrays are checked once, here
+def score_in_detail(
+    estimated: ArrayLike,
+    true: ArrayLike,
+    domain: ArrayLike,
+    observed: ArrayLike | None,
+    estimated_invariant: ArrayLike | None,
+    true_invariant: ArrayLike | None,
+) -> tuple[dict[str, float], dict[str, Recovery]]:
+    """What `score` gives, and what lies behind `mcc` and `floor_mcc`."""
     labels = _labels(domain)
     estimate, truth = _table("estimated", estimated, len(labels)), _table("true", true, len(labels))
     if truth.shape[1] == 0:
@@ -81,9 +120,11 @@ def score(
         everything = np.hstack([estimate, _table("estimated_invariant", estimated_invariant, len(labels))])
         scores |= _means("all_latents_mcc", recovery(everything, truth, labels))
     domain_means = np.array([truth[rows].mean(0) for rows in groups])[labels]
-    scores["label_only_mcc"] = recovery(domain_means, truth, labels).pooled.mean()
+    scores["label_only_mcc"] = pooled_recovery(domain_means, truth).mean()
     scores["pearson_mcc"] = plain_mcc(estimate, truth)
-    scores["spearman_mcc"] = plain_mcc(rankdata(estimate, axis=0), rankdata(truth, axis=0))
+    ranks = rankdata(estimate, axis=0), rankdata(truth, axis=0)
+    scores["spearman_mcc"] = plain_mcc(*ranks)
+    scores |= dci(ranks[0], truth) | {"mig": mig(*ranks)} | _difficulty(truth, groups)
     scores["block_r2"] = explained(estimate, truth)
     if true_invariant is not None and estimate.shape[1]:
         invariant = _table("true_invariant", true_invariant, len(labels))
@@ -91,7 +132,17 @@ def score(
     for kind, each in recovered.items():
         for i, (pooled, within) in enumerate(zip(each.pooled, each.within, strict=True), 1):
             scores |= {f"{kind}_latent_{i}": pooled, f"{kind}_within_latent_{i}": within}
-    return {name: float(value) for name, value in scores.items()}
+    return {name: float(value) for name, value in scores.items()}, recovered
+
+
+def _difficulty(truth: np.ndarray, groups: list[np.ndarray]) -> dict[str, float]:
+    """What the data alone does to the scores. The rank correlation of noise with n rows is about N(0, 1 / (n − 1))."""
+    inside = np.mean([rank_correlations(truth[rows], truth[rows]) for rows in groups], axis=0)
+    return {
+        "truth_correlation": np.triu(correlations(truth, truth), 1).max(),
+        "truth_correlation_within": np.triu(inside, 1).max(),
+        "chance_mcc_within": np.mean([np.sqrt(2 / np.pi / (len(rows) - 1)) for rows in groups]),
+    }
 
 
 def _means(name: str, scores: Recovery) -> dict[str, float]:

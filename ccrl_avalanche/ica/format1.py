@@ -46,7 +46,7 @@ def migrate_memory(state: Mapping[str, Any]) -> dict[str, Split]:
 
 
 def migrate_flow(weights: Mapping[str, Any]) -> Representation:
-    """The state dict of a refitted flow, which read its columns as they came."""
+    """The state dict of a flow, which read its columns as they came."""
     old = {name: tensor.double().numpy() for name, tensor in weights.items()}
     (kind, depth, width), changes = weights["form_code"].tolist(), weights["changes"].numpy()
     (latents, columns), domains = old["readout"].shape, sum(name.startswith("domains.") for name in old)

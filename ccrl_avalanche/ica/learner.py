@@ -8,6 +8,7 @@ import numpy as np
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.data.selection import Selection
 from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_DOMAINS
 from ccrl_avalanche.ica.memory import Kept, keep_density, keep_rows, recall
 from ccrl_avalanche.ica.options import Options
@@ -29,7 +30,9 @@ class Learner(Stateful, tag="learner"):
     representation: Representation = field(default_factory=Representation)
     summary: dict[str, Any] = field(default_factory=dict)
 
-    def learn(self, arrivals: Iterable[tuple[str, np.ndarray]], options: Options) -> "Learner":
+    def learn(
+        self, arrivals: Iterable[tuple[str, np.ndarray]], options: Options, selection: Selection | None = None
+    ) -> "Learner":
         """Fit the five steps to the memory and these domains' rows, and return the learner that results.
 
         Rows with a known label join that domain. The same seed, rows and options always give the same result.
@@ -56,5 +59,5 @@ class Learner(Stateful, tag="learner"):
                 memory[label] = keep_density(rows[label], fitted.reduce.latents, options, rng)
             else:
                 new_share = 1 - self.counts.get(label, 0) / counts[label]
-                memory[label] = keep_rows(old.get(label), part, new_share, options.memory, rng)
+                memory[label] = keep_rows(old.get(label), part, new_share, options.memory, rng, selection)
         return Learner(self.seed, counts, memory, fitted, summarise(fitted, list(rows.values())))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ccrl_avalanche.data.selection import Selection, select
 from ccrl_avalanche.ica.clean.standardise import Standardise
 from ccrl_avalanche.ica.options import Options
 from ccrl_avalanche.ica.pipeline import fit_steps
@@ -17,16 +18,27 @@ def recall(kept: Kept, rng: np.random.Generator) -> Split:
     return kept if isinstance(kept, Split) else split(kept.sample(np.zeros(2 * ROWS.most_summarised, int), rng))
 
 
-def keep_rows(old: Split | None, new: Split, new_share: float, budget: int, rng: np.random.Generator) -> Split:
-    """At most `budget` random rows, with the old and the new in proportion to how many of each were seen."""
+def keep_rows(
+    old: Split | None,
+    new: Split,
+    new_share: float,
+    budget: int,
+    rng: np.random.Generator,
+    selection: Selection | None = None,
+) -> Split:
+    """At most `budget` rows, with the old and the new in proportion to how many of each were seen.
 
-    def side(earlier: np.ndarray, fresh: np.ndarray, size: int) -> np.ndarray:
+    The held-out rows are random whatever the `selection`, since they must stand for the domain when fits are judged.
+    """
+
+    def side(earlier: np.ndarray, fresh: np.ndarray, size: int, rule: Selection | None) -> np.ndarray:
         count = min(len(fresh), max(round(size * new_share), size - len(earlier)))
-        return np.concatenate([rng.permutation(earlier)[: size - count], rng.permutation(fresh)[:count]])
+        parts = (rng.permutation(earlier), size - count), (rng.permutation(fresh), count)
+        return np.concatenate([rows[select(rule, rows, wanted)] for rows, wanted in parts])
 
     old = new.map(lambda rows: rows[:0]) if old is None else old
-    held_out = side(old.held_out, new.held_out, held_out_count(budget))
-    return Split(side(old.fit, new.fit, budget - len(held_out)), held_out)
+    held_out = side(old.held_out, new.held_out, held_out_count(budget), None)
+    return Split(side(old.fit, new.fit, budget - len(held_out), selection), held_out)
 
 
 def keep_density(rows: Split, latents: int, options: Options, rng: np.random.Generator) -> Representation:

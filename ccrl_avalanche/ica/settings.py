@@ -50,6 +50,8 @@ class DescentSettings:
     """The natural gradient factorises a matrix of this side. A flow with more weights is called large."""
     fisher_every: int = 30
     """Steps between estimates of the Fisher matrix, each of which costs as much as many steps."""
+    fisher_share: float = 0.001
+    """Of each diagonal entry, added to it. Without it, float32's rounding can leave a large one with no factor."""
     fisher_damping: float = 0.05
     """Added to the Fisher matrix's diagonal. It limits the step in directions on which the rows are silent."""
     soap_every: int = 20
@@ -91,6 +93,8 @@ class SearchSettings:
     """A shallow flow settles in this many steps."""
     steps_a_layer: int = 60
     """A deep one needs this many for each layer."""
+    jitter: float = 0.3
+    """Noise on each layer's log curvature, so that two children of one parent may keep different layers."""
     progress: float = 0.02
     """A winner that beats its polished parent by this much a row and latent has found a better optimum."""
     most_generations: int = 3

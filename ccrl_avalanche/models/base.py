@@ -1,6 +1,7 @@
 """What every model provides, in the form that Avalanche and its stock plugins expect."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.ica.representation import Representation
+from ccrl_avalanche.models.moments import gaussians
 
 OWN = "domains."
 
@@ -17,7 +19,7 @@ class LatentModel(MultiTaskModule):
     """Encodes observations as latents, the changing ones first.
 
     Parameters are shared by all domains, except that each domain owns one tensor in `domains`.
-    A subclass writes `encode` and `loss_terms`, and may write `new_domain`, `outputs` and `sample`.
+    A subclass writes `encode` and `loss_terms`. The methods from `new_domain` to `adopt` are optional.
     """
 
     terms: ClassVar[tuple[str, ...]] = ("loss",)
@@ -26,6 +28,16 @@ class LatentModel(MultiTaskModule):
     traceable: ClassVar[bool] = False
     """Promises that `loss_terms` and `outputs` draw no random numbers, change no state, and never branch on
     tensor values. They can then be compiled and vectorised. The promise is not inherited."""
+
+    recipe: ClassVar[Mapping[str, float]] = {}
+    """Its own defaults for the run's `batch_size`, `learning_rate`, `decay` and `clip_norm`. In place of `epochs` it
+    may give `steps`, the fewest that a domain should get."""
+
+    contrasts: ClassVar[bool] = False
+    """Whether a row's loss reads every domain's own parameters, as a classifier's does. They then never freeze."""
+
+    takes_steps: ClassVar[bool] = True
+    """Whether gradient steps can train it. `Stepless` is the base of models that they cannot."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -37,6 +49,7 @@ class LatentModel(MultiTaskModule):
             raise InputError(f"a model with {latents} latents cannot have {changing} changing ones")
         self.observations, self.latents, self.changing = observations, latents, changing
         self.domains = nn.ParameterList()
+        self.couples, self.remembered = self.offers("statistics"), False
         self.compiler: Any = None
         """A run may put a `compiled.step.CompiledStep` here, which does the same work faster."""
 
@@ -63,6 +76,27 @@ class LatentModel(MultiTaskModule):
         """Draw one observation for each entry of `domain`. Only generative replay needs this."""
         raise NotImplementedError(f"{type(self).__name__} cannot generate rows")
 
+    def statistics(self, x: Tensor) -> Tensor:
+        """(rows, any), with no sampling. A model that has this couples a domain's rows, as batch normalisation does.
+
+        In training, `own` is then not learned: `summarise` makes it from the statistics of the batch's own rows. No
+        gradient flows through it. None is needed if it is the value that minimises those rows' loss.
+        """
+        raise NotImplementedError
+
+    def summarise(self, values: Tensor, index: Tensor, domains: int) -> Tensor:
+        """`own` from the rows' statistics. By default it is (domains, 2, any): their means and log deviations."""
+        return gaussians(values, index, domains)
+
+    def prepare(self, x: Tensor) -> None:
+        """Look at the first domain's rows before any training, as to choose a scale."""
+
+    def anneal(self, left: float) -> None:
+        """Hear the share of the learning rate that `decay` leaves at this step. It is 0 between domains."""
+
+    def finish(self, x: Tensor, domain: Tensor) -> None:
+        """Look at the rows of a domain's last epoch, once it is trained."""
+
     def adopt(self, representation: Representation) -> None:
         """Stand for what the learner has fitted. A model that offers this also has a dict, `learner_options`."""
         raise NotImplementedError(f"{type(self).__name__} cannot be fitted by the learner")
@@ -77,11 +111,12 @@ class LatentModel(MultiTaskModule):
 
     def loss_terms_in(self, x: Tensor, domain: Tensor) -> Tensor:
         """Loss terms of rows from any mix of domains. It samples in eval mode too, where EWC calls it."""
-        own, index = self.own_parameters(domain)
+        own, index = self.own_parameters(domain, x)
         noise = self.noise(x)
         if self.compiler is not None and torch.is_grad_enabled() and not x.requires_grad:
             return self.compiler.loss_terms(self, x, own, index, noise)
-        return self.loss_terms(x, own, index, noise)
+        with evaluating(self, len(x) == 1):
+            return self.loss_terms(x, own, index, noise)
 
     def adaptation(self, experience: Any) -> None:
         # Avalanche also calls this at evaluation, when an unseen domain must leave no trace.
@@ -99,15 +134,41 @@ class LatentModel(MultiTaskModule):
     def noise(self, x: Tensor) -> Tensor:
         return torch.randn(*x.shape[:-1], self.latents, dtype=x.dtype, device=x.device)
 
-    def own_parameters(self, domain: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def reads_rows(self) -> bool:
+        """Whether `own` now comes from the rows at hand. In eval mode it is what `remember` stored, if it has."""
+        return self.couples and (self.training or not self.remembered)
+
+    def own_parameters(self, domain: Tensor, x: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Stack the parameters of the domains present, and index them by row."""
         labels, index = self.present(domain)
+        if x is not None and self.reads_rows:
+            return self.own_from_rows(x, index := index.to(x.device), len(labels)), index
         own = torch.stack(self.owned(labels))
         return own, index.to(own.device)
+
+    @torch.no_grad()
+    def own_from_rows(self, x: Tensor, index: Tensor, domains: int) -> Tensor:
+        with evaluating(self, len(x) == 1):
+            values = self.statistics(x) if self.compiler is None else self.compiler.statistics(self, x)
+        return self.summarise(values, index, domains)
+
+    @torch.no_grad()
+    def remember(self, x: Tensor, domain: Tensor) -> None:
+        """Store what these rows make of their domains' own parameters, for `sample` and for eval mode."""
+        labels, index = domain.unique(return_inverse=True)
+        with evaluating(self):
+            values = self.statistics(x)
+        for position, own in enumerate(self.owned(labels.tolist())):
+            rows = values[index == position]  # one domain at a time: `summarise` takes rows × domains numbers
+            own.copy_(self.summarise(rows, index.new_zeros(len(rows)), 1)[0])
+        self.remembered = True
 
     def present(self, domain: Tensor) -> tuple[list[int], Tensor]:
         """The labels that occur, and each row's place among them."""
         first, last = map(int, domain.aminmax())
+        if self.contrasts:
+            return list(range(max(len(self.domains), last + 1))), domain
         if first == last:  # the usual case, and unique would sort
             return [first], torch.zeros_like(domain)
         labels, index = domain.unique(return_inverse=True)
@@ -153,6 +214,36 @@ class LatentModel(MultiTaskModule):
 
     def _fresh_domain(self) -> Tensor:
         return self.new_domain().to(next(self.parameters()))
+
+
+class Stepless(LatentModel):
+    """A model with no loss. A subclass writes `encode`, and fits itself in `finish`.
+
+    That receives the rows that the strategy would have trained it on: the newest domain's, the memory, or all.
+    """
+
+    terms = ()
+    takes_steps = False
+
+    def __init__(self, observations: int, latents: int, changing: int) -> None:
+        super().__init__(observations, latents, changing)
+        self.nothing = nn.Parameter(torch.empty(0), requires_grad=False)  # Avalanche's loop needs an optimiser
+
+    def loss_terms(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> Tensor:
+        return x[:, :0]
+
+
+@contextmanager
+def evaluating(model: nn.Module, wanted: bool = True) -> Iterator[None]:
+    """Eval mode for a while. Batch normalisation needs it for a single row, and then learns nothing from the rows."""
+    training = [module for module in model.modules() if module.training] if wanted else []
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 class Criterion(nn.Module):

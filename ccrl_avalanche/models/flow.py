@@ -2,35 +2,38 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.ica.flow.forms import KINDS, Form, build
-from ccrl_avalanche.ica.flow.prior import SHAPE_SIZE, from_normal, neg_log_prob
+from ccrl_avalanche.ica.flow.objective import distortion
+from ccrl_avalanche.ica.flow.stack import Stack
 from ccrl_avalanche.ica.format1 import migrate_flow
 from ccrl_avalanche.ica.representation import Representation
-from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.models.invertible import Invertible
 
 Kind = Literal["auto", *KINDS]  # type: ignore[valid-type]
 FIRST_DEPTH = 4
 """Gradient steps cannot choose a depth. Four layers can undo the paper's mixer with two to spare."""
 
 
-class Flow(LatentModel):
+class Flow(Invertible):
     """An invertible map with an exact likelihood. Changing latents have a location and scale in each domain.
 
     `refit` and `joint` fit it with the learner, which chooses whichever of `layers` and `depth` is auto. The model then
     stands for the learner's result, and has nothing left to train. Other strategies train four hinge layers.
     """
 
-    terms = ("negative_log_likelihood",)
+    terms = ("negative_log_likelihood", "distortion")
     traceable = True
-    changes: Tensor
+    recipe: ClassVar = {"steps": 400, "learning_rate": 0.03, "decay": 0.5, "clip_norm": 10}
+    stack: Stack
+    left: Tensor
 
     def __init__(
         self,
@@ -41,37 +44,39 @@ class Flow(LatentModel):
         depth: Annotated[
             Annotated[int, Field(ge=1, le=64)] | Literal["auto"], Field(description="the number of layers")
         ] = "auto",
+        stiffness: Annotated[
+            float, Field(ge=0, description="holds the layers near rotations, early in a domain's gradient steps")
+        ] = 0.3,
     ) -> None:
         super().__init__(
             observations, observations if latents == "auto" else latents, 0 if changing == "auto" else changing
         )
         kind = next(iter(KINDS)) if layers == "auto" else layers
-        if self.latents > observations:
-            raise InputError(f"a flow cannot find {latents} latents in {observations} columns")
         if self.latents < KINDS[kind].narrowest:
             raise InputError(f"{kind} layers need at least {KINDS[kind].narrowest} latents")
         self.learner_options = {"latents": latents, "changing": changing, "layers": layers, "depth": depth}
         self.adopted: Representation | None = None
-        self.stack = build(Form(kind, FIRST_DEPTH if depth == "auto" else depth, observations))
-        self.shape = nn.Parameter(torch.zeros(SHAPE_SIZE, observations))
-        self.common = nn.Parameter(self.new_domain())
-        self.register_buffer("changes", torch.arange(observations) < self.changing)
+        self.stack, self.stiffness = (
+            build(Form(kind, FIRST_DEPTH if depth == "auto" else depth, observations)),
+            stiffness,
+        )
+        self.register_buffer("left", torch.zeros(()))
 
-    def new_domain(self) -> Tensor:
-        """Each output's location and log scale. Outputs that do not change use `common` instead."""
-        return torch.zeros(2, self.observations)
+    def anneal(self, left: float) -> None:
+        self.left.fill_(left)
 
     def encode(self, x: Tensor) -> Tensor:
         if self.adopted is not None:
             return torch.from_numpy(self.adopted.encode(_array(x))).to(x)
-        return self.stack(x.to(self.shape))[0][:, : self.latents]
+        return super().encode(x)
 
     def loss_terms(self, x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> Tensor:
-        """−log p(x | u) = Σᵢ [−log qᵢ((zᵢ − μᵤᵢ) / σᵤᵢ) + log σᵤᵢ] − log |det ∂z/∂x|."""
-        z, log_det = self.stack(x.to(self.shape))
-        location, log_scale = self._priors(own, index)
-        priors = neg_log_prob((z - location) / log_scale.exp(), self.shape) + log_scale
-        return (priors.sum(1) - log_det)[:, None]
+        """The penalty fades with the learning rate, so that the likelihood alone has the last word."""
+        blocks = self.stack.split(self.stack.weights[None, :, None])
+        z, log_det, matrix_log_dets = self.stack.run(blocks, self.units(x.to(self.common)).T)
+        likelihood = self.negative_log_likelihood(z[0], log_det[0] + matrix_log_dets.sum(), own, index)
+        penalty = self.stiffness * self.left * distortion(blocks["matrix"], matrix_log_dets)
+        return torch.stack([likelihood, penalty.expand(len(x))], 1)
 
     def loss_terms_in(self, x: Tensor, domain: Tensor) -> Tensor:
         if self.adopted is not None:
@@ -81,13 +86,12 @@ class Flow(LatentModel):
     def sample(self, domain: Tensor) -> Tensor:
         if self.adopted is not None:
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
-            return torch.from_numpy(self.adopted.sample(domain.cpu().numpy(), rng)).to(self.shape)
-        location, log_scale = self._priors(*self.own_parameters(domain))
-        return self.stack.inverse(location + log_scale.exp() * from_normal(torch.randn_like(location), self.shape))[0]
+            return torch.from_numpy(self.adopted.sample(domain.cpu().numpy(), rng)).to(self.common)
+        return super().sample(domain)
 
     def adopt(self, representation: Representation) -> None:
         self.adopted = copy.deepcopy(representation)  # a checkpoint refuses state that is held twice
-        self.latents, self.changing = representation.reduce.latents, representation.unmix.changing
+        self.latents, self.changing, self.couples = representation.reduce.latents, representation.unmix.changing, False
         for unused in self.parameters():
             unused.requires_grad_(False).zero_()
 
@@ -100,15 +104,11 @@ class Flow(LatentModel):
             self.adopt(state)
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        if "whitener" in state:  # format 1, in which only a refit changed that matrix from the identity
-            refitted = not torch.equal(state["whitener"], torch.eye(self.observations).to(state["whitener"]))
+        if "whitener" in state:  # format 1, whose priors had learned shapes, as only the learner's now have
             self.grow(sum(name.startswith("domains.") for name in state))
-            self.set_extra_state(migrate_flow(state) if refitted else None)
-            state = {name: value if refitted else state.get(name) for name, value in self.state_dict().items()}
+            self.adopt(migrate_flow(state))
+            state = self.state_dict()
         super().restore(state)
-
-    def _priors(self, own: Tensor, index: Tensor) -> tuple[Tensor, ...]:
-        return own[index].where(self.changes, self.common).unbind(1)
 
 
 def _array(x: Tensor) -> np.ndarray:

@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from ccrl_avalanche.common.state import Packer, load_state, save_state
 from ccrl_avalanche.models.base import LatentModel
 
 
 def model_state(model: LatentModel) -> dict[str, Any]:
     """Weights, which of them are frozen, and the plain attributes that training may have changed."""
+    weights = model.state_dict().items()  # each is copied, since tied layers hold one tensor under two names
     return {
-        "weights": dict(model.state_dict()),
+        "weights": {name: value.clone() if isinstance(value, Tensor) else value for name, value in weights},
         "frozen": [name for name, parameter in model.named_parameters() if not parameter.requires_grad],
         "attributes": {name: value for name, value in vars(model).items() if type(value) in (bool, int, float, str)},
     }

@@ -16,11 +16,20 @@ from ccrl_avalanche.runs.folder import RESULT, Run
 from ccrl_avalanche.runs.settings import FILES, Settings
 
 MANIFEST, TABLE, RUNS = "comparison.json", "results.csv", "runs"
+PUBLISHED = "published.csv"
+"""A copy of the results that came with the suite, beside which this comparison's own runs are ranked."""
 PAGE, LATEX, FIGURES = "report.html", "table.tex", "figures"
 SETTINGS = [name for name in Settings.model_fields if name not in ("score_at", "seed")]
 TEXT = [*SETTINGS, "reads", "run"]
+OPTION = re.compile(r"(strategy|stream|model|selection)\.\w+")
+"""The column of a component's option, such as strategy.strength."""
 GUARD = r"^'(?=[=+\-@\t\r])"
 """The apostrophe that `as_cell_text` adds."""
+EARLIER = (
+    "An earlier release scored these runs. Its mcc_within used the pairs of the pooled mcc, and can be too low. "
+    "Its seconds for a strategy that restarts add up every fit that was scored."
+)
+SHIPPED = "Some rows are the results that came with the suite. Their seconds are those of another machine."
 
 
 @dataclass(frozen=True)
@@ -33,9 +42,22 @@ class Results:
     """Settings as text, then `seed`, `domain` (how many were learned) and the figures."""
     failures: list[tuple[str, str]]
     """Each run without a result, and why."""
+    notes: tuple[str, ...] = ()
+    """What a reader should know of where the rows came from."""
+
+    @property
+    def options(self) -> list[str]:
+        """The columns that hold the options which the comparison's grids named."""
+        return list(filter(OPTION.fullmatch, self.table.columns))
+
+    @property
+    def metrics(self) -> list[str]:
+        """The columns that hold figures."""
+        return [name for name in self.table if name not in (*TEXT, *self.options, "seed", "domain")]
 
     def csv(self) -> str:
-        safe = self.table.assign(**{name: as_cell_text(self.table[name].astype(str)) for name in TEXT})
+        words = [*TEXT, *self.table[self.options].select_dtypes(exclude="number")]
+        safe = self.table.assign(**{name: as_cell_text(self.table[name].fillna("").astype(str)) for name in words})
         return safe.to_csv(index=False, header=list(as_cell_text(pd.Series(safe.columns))), float_format="%.7g")
 
 
@@ -68,7 +90,8 @@ def rows_without_runs(folder: Path) -> pd.DataFrame:
     if not (folder / TABLE).exists() or (runs and all(is_finished(folder, entry["name"]) for entry in runs)):
         return pd.DataFrame(columns=[*TEXT, "seed", "domain"])
     table = _read_table(folder / TABLE)
-    return table[table["run"].isin([name for name in set(table["run"]) if not is_finished(folder, name)])]
+    names = set(table["run"]) - set(_read_table(folder / PUBLISHED)["run"] if (folder / PUBLISHED).exists() else ())
+    return table[table["run"].isin([name for name in names if not is_finished(folder, name)])]
 
 
 def load_results(folder: Path) -> Results:
@@ -83,19 +106,31 @@ def load_results(folder: Path) -> Results:
         table = pd.concat([pd.DataFrame(rows), table], ignore_index=True) if len(table) else pd.DataFrame(rows)
     listed = set(table["run"])
     failures = [(describe_run(e["settings"]), e.get("error", "not finished")) for e in runs if e["name"] not in listed]
-    return Results(manifest.get("title", folder.resolve().name), View.of(**manifest.get("view", {})), table, failures)
+    notes = [EARLIER] if manifest["format"] == 1 and "mcc_within" in table else []
+    if runs and (folder / PUBLISHED).exists():
+        table = _beside_published(table, _read_table(folder / PUBLISHED))
+        notes.append(SHIPPED)
+    title, view = manifest.get("title", folder.resolve().name), View.of(**manifest.get("view", {}))
+    return Results(title, view, table, failures, tuple(notes))
+
+
+def _beside_published(table: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
+    """A run that was made here too takes the place of the published one."""
+    ours, theirs = (pd.MultiIndex.from_frame(rows[[*SETTINGS, "seed"]]) for rows in (table, published))
+    return pd.concat([published[~theirs.isin(ours)], table], ignore_index=True) if len(table) else published
 
 
 def _rows(folder: Path, entry: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Under this comparison's settings. Those in the run's folder may be another spelling of them."""
     run, settings = Run(folder / RUNS / Path(entry["name"]).name), entry["settings"]
     about = {name: _text(settings.get(name)) for name in SETTINGS}
+    about |= entry.get("options", {})
     about |= {"reads": run.config["reads"], "run": entry["name"], "seed": settings["seed"]}
     rows: dict[int, dict[str, Any]] = {}
     for domain, metric, value in run.metrics.itertuples(index=False):
         if not metric.startswith("loss_domain_"):  # a column for each domain; metrics.csv has them
             name = "inferred_changing" if metric == "model_changing" else metric
-            rows.setdefault(domain, about | {"domain": domain})[name] = value
+            rows.setdefault(domain, about | {"domain": domain}).setdefault(name, value)
     return list(rows.values())
 
 
@@ -109,6 +144,8 @@ def _read_table(path: Path) -> pd.DataFrame:
             raise InputError(f"{path} has no column {column}, so it is not as a comparison wrote it")
     for column in TEXT:
         table[column] = table[column].fillna("").str.replace(GUARD, "", regex=True) if column in table else ""
+    for column in filter(OPTION.fullmatch, table.select_dtypes("str")):
+        table[column] = table[column].str.replace(GUARD, "", regex=True)
     return table.rename(columns=lambda name: re.sub(GUARD, "", name))
 
 

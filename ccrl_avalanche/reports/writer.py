@@ -9,56 +9,89 @@ from matplotlib.figure import Figure
 
 from ccrl_avalanche.common.files import write_atomically
 from ccrl_avalanche.common.pages import embedded, render
-from ccrl_avalanche.reports import figures, latex, tables
-from ccrl_avalanche.reports.problems import Problem, problems
+from ccrl_avalanche.reports import latex, tables
+from ccrl_avalanche.reports.drawing import KINDS, draw, shown_problems, swept, viewed
+from ccrl_avalanche.reports.problems import Problem
 from ccrl_avalanche.reports.results import FIGURES, LATEX, PAGE, RUNS, TABLE, Results, is_finished
 from ccrl_avalanche.runs.folder import Run
 from ccrl_avalanche.runs.plots import has_truth, scatter_grid
 
 
 def write_report(folder: Path, results: Results) -> None:
-    found = problems(results.table, results.view.latent)
+    found, sweeps = shown_problems(results), list(swept(results))
     (folder / FIGURES).mkdir(exist_ok=True)
     can_redraw = all(is_finished(folder, name) for name in set(results.table["run"]))
-    for stale in (folder / FIGURES).glob("problem*-*.pdf"):
+    for stale in [*(folder / FIGURES).glob("problem*-*.pdf"), *(folder / FIGURES).glob("sweep[0-9]*.pdf")]:
         if can_redraw or "scatter" not in stale.name:  # those need the runs' own latents
             stale.unlink()
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
-        sections = [_section(folder, number, problem, results.view.scatter) for number, problem in enumerate(found, 1)]
-    scope = f", latent {results.view.latent} alone" if results.view.latent else ""
-    missing = f" Runs with no result: {len(results.failures)}." if results.failures else ""
-    captions = [f"{problem.name}{scope}. Means over seeds, with 95% intervals.{missing}" for problem in found]
-    write_atomically(folder / LATEX, latex.document(zip(captions, map(tables.ranking, found), strict=True)))
+    sections = [_section(folder, f"problem{number}", problem, found) for number, problem in enumerate(found, 1)]
+    against = [_shown(folder, f"sweep{number}", *sweep) for number, sweep in enumerate(sweeps, 1)]
+    if results.view.width is None:
+        _write_columns(folder, viewed(results, width="column"))
+    overview = tables.overview(found)
+    write_atomically(folder / LATEX, latex.document(results.title, _latex_tables(results, found, overview)))
     write_atomically(folder / TABLE, results.csv())
     content = {"title": results.title, "latent": results.view.latent, "failures": results.failures}
-    write_atomically(folder / PAGE, render("report", **content, sections=sections))
+    page = render("report", **content, notes=results.notes, overview=overview, sweeps=against, sections=sections)
+    write_atomically(folder / PAGE, page)
 
 
-def _section(folder: Path, number: int, problem: Problem, scatter: bool) -> dict[str, Any]:
-    drawn = {
-        "curves": ("Against domains", figures.curves(problem)),
-        "costs": ("Against time and memory", figures.costs(problem)),
-    }
-    if scatter:
+def _section(folder: Path, stem: str, problem: Problem, among: list[Problem]) -> dict[str, Any]:
+    drawn = {kind: (heading, draw(kind, problem, among)) for kind, (heading, _) in KINDS.items()}
+    if problem.view.scatter:
         drawn |= {f"scatter{i}": item for i, item in enumerate(_scatters(folder, problem), 1)}
-    shown = []
-    for name, (heading, figure) in drawn.items():
-        shown.append((heading, embedded(figure)))
-        figure.set_layout_engine("none")  # laid out once
-        figure.savefig(folder / FIGURES / f"problem{number}-{name}.pdf", dpi=200)
     return {
         "name": problem.name,
+        "cautions": problem.cautions(),
         "ranking": tables.ranking(problem),
+        "measures": tables.other_measures(problem),
         "against_floor": tables.against_floor(problem) if problem.has_truth else None,
         "between": tables.between_methods(problem),
         "summary": tables.summary(problem),
-        "figures": shown,
+        "figures": [_shown(folder, f"{stem}-{kind}", text, one) for kind, (text, one) in drawn.items() if one],
     }
+
+
+def _write_columns(folder: Path, results: Results) -> None:
+    """Every figure again, as wide as one column."""
+    found = shown_problems(results)
+    for number, problem in enumerate(found, 1):
+        for kind in KINDS:
+            if figure := draw(kind, problem, found):
+                _save(folder, f"problem{number}-{kind}-column", figure)
+    for number, (_, figure) in enumerate(swept(results), 1):
+        _save(folder, f"sweep{number}-column", figure)
+
+
+def _shown(folder: Path, name: str, heading: str, figure: Figure) -> tuple[str, str]:
+    _save(folder, name, figure)
+    figure.set_layout_engine("none")  # laid out once
+    return heading, embedded(figure)
+
+
+def _save(folder: Path, name: str, figure: Figure) -> None:
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # for a run's scatter grid, which has no style of its own
+        figure.savefig(folder / FIGURES / f"{name}.pdf", dpi=200)
+
+
+def _latex_tables(
+    results: Results, found: list[Problem], overview: tables.Table | None
+) -> Iterator[tuple[str, str, tables.Table]]:
+    scope = f", latent {results.view.latent} alone" if results.view.latent else ""
+    legend = "Means over seeds, with 95% intervals. The seeds cannot separate a tier's methods. The best tier is bold."
+    legend += f" Runs with no result: {len(results.failures)}." if results.failures else ""
+    if overview:
+        yield "overview", f"{results.title}: {results.view.called('mcc_within')}{scope}. {legend}", overview
+    for number, problem in enumerate(found, 1):
+        yield str(number), f"{problem.name}{scope}. {legend}", tables.ranking(problem)
 
 
 def _scatters(folder: Path, problem: Problem) -> Iterator[tuple[str, Figure]]:
     """Of each method's first seed, never its best, and only while the run folders are there."""
-    for method in problem.methods:
+    for method in problem.shown:
         first = method.rows.sort_values("seed").iloc[0]
         if is_finished(folder, first["run"]) and has_truth(Run(run := folder / RUNS / Path(first["run"]).name).latents):
-            yield f"{method.label}, seed {first['seed']}: true against estimated", scatter_grid(Run(run).latents)
+            yield (
+                f"{problem.label(method)}, seed {first['seed']}: true against estimated",
+                scatter_grid(Run(run).latents),
+            )

@@ -1,5 +1,6 @@
 """A run's model, plugins and template, put together and checked before anything is trained or written."""
 
+import copy
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -11,7 +12,11 @@ from avalanche.evaluation.metrics import loss_metrics
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.seeding import seeded
+from ccrl_avalanche.data.selection import Random, Selection
+from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.models.transformer import Transformer
+from ccrl_avalanche.models.trial import try_out
 from ccrl_avalanche.runs.component import Component
 from ccrl_avalanche.runs.plan import RunPlan
 from ccrl_avalanche.runs.resolution import compiled_part, resolve
@@ -19,6 +24,7 @@ from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.composition import check_together, takes_steps
 from ccrl_avalanche.training.experiences import as_benchmark
 from ccrl_avalanche.training.loggers import Evaluator
+from ccrl_avalanche.training.strategy import Strategy
 from ccrl_avalanche.training.template import LatentTemplate
 
 _trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -31,8 +37,8 @@ class Assembly:
     """
 
     def __init__(self, plan: RunPlan, helped: bool = False) -> None:
-        self.plan, self.settings, self.resolution = plan, plan.settings, resolve(plan)
-        settings = plan.settings
+        self.plan, self.resolution = plan, resolve(plan)
+        settings = self.settings = self.resolution.settings
         device = _device(settings.device)
         self.benchmark = as_benchmark(plan.domains)
         self.arguments: dict[str, Any] = {"stream": plan.data.arguments, "strategy": []}
@@ -42,6 +48,7 @@ class Assembly:
             optimizer = (lean or partial(torch.optim.Adam, fused=True))(model.parameters(), settings.learning_rate)
             self.plugins = [self._plugin(strategy, optimizer) for strategy in plan.strategies]
         self._check(model, optimizer)
+        selection = self._selection()
         model.compiler = compiled_part("step", "CompiledStep")(helped) if self.resolution.compiles else None
         self.template = LatentTemplate(
             model=model,
@@ -53,6 +60,9 @@ class Assembly:
             eval_every=1 if any(map(stock.watches_validation, self.plugins)) else -1,
             seed=settings.training_seed,
             reset_optimizer=settings.reset_optimizer,
+            decay=settings.decay,
+            clip_norm=settings.clip_norm,
+            selection=selection,
             device=device,
         )
 
@@ -72,7 +82,8 @@ class Assembly:
         """Train on the next domain. Its draws depend on the seed and its position alone, so a run can resume."""
         template, position = self.template, self.learned
         _trained.update({id(part): part for part in (template.model, *self.plugins)})
-        thrown_away = all(stock.declaration(plugin).restarts for plugin in self.plugins)
+        if thrown_away := not template.model.takes_steps or all(stock.declaration(p).restarts for p in self.plugins):
+            template.seconds = 0.0  # only this fit made the model, and whether earlier ones ran depends on score_at
         skip = thrown_away and not self.settings.scores_after(position + 1)
         epochs = template.train_epochs
         if skip:
@@ -85,6 +96,8 @@ class Assembly:
     def _model(self) -> LatentModel:
         shape = self.resolution.for_the_model
         model, self.arguments["model"] = self.plan.model.make(shape)
+        if not isinstance(model, LatentModel):
+            model = Transformer(model, shape["observations"], shape["latents"], shape["changing"])
         if model.observations != shape["observations"]:
             raise InputError(f"the model takes {model.observations} columns, but rows have {shape['observations']}")
         for name in ("latents", "changing"):
@@ -100,6 +113,17 @@ class Assembly:
         self.arguments["strategy"].append(arguments)
         return plugin
 
+    def _selection(self) -> Selection:
+        selection, self.arguments["selection"] = self.plan.selection.make({})
+        if not isinstance(selection, Selection):
+            raise InputError(f"{self.settings.selection} is not a selection: derive it from ccrl_avalanche.Selection")
+        if type(selection) is not Random and "selection" not in self.resolution.unused:
+            for plugin in (plugin for plugin in self.plugins if stock.declaration(plugin).reads == "memory"):
+                if not (isinstance(plugin, Strategy) and plugin.uses_selection()):
+                    name = type(plugin).__name__
+                    raise InputError(f"{name} keeps its rows in no Memory, so the run's selection would have no effect")
+        return selection
+
     def _check(self, model: LatentModel, optimizer: torch.optim.Optimizer) -> None:
         check_together(self.plugins, model, optimizer)
         for part in (model, *self.plugins):
@@ -108,6 +132,14 @@ class Assembly:
         for name, value in self.resolution.for_the_model.items():
             if value == "auto" and all(takes_steps(type(plugin), type(model)) for plugin in self.plugins):
                 raise InputError(f"gradient steps cannot infer model_{name}: give a number, or a strategy that refits")
+        if "batch_size" not in self.resolution.unused:
+            if model.couples and self.settings.batch_size < FEWEST_ROWS:
+                raise InputError(
+                    f"this model takes its priors from the batch, so batch_size must be {FEWEST_ROWS} or more"
+                )
+            with seeded():
+                spare = copy.deepcopy(model) if self.plan.model.is_ready_made else self._model()
+                try_out(spare.to(self.settings.device), self.benchmark.train_stream[0].rows[0].to(self.settings.device))
 
 
 def _device(name: str) -> torch.device:

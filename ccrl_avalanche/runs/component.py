@@ -1,12 +1,32 @@
 """A strategy, stream or model as a run is given it: as text, as a class, or as a ready-made object."""
 
+import uuid
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from ccrl_avalanche.runs.options import build, choose, differs, is_plain, signature
 from ccrl_avalanche.runs.registry import Kind, Spec, installed_name
+from ccrl_avalanche.runs.settings import Settings
 from ccrl_avalanche.runs.source import Source
+
+
+class Named(str):
+    """A class or object under a name, so that it can stand in a comparison's grid. No other has its `token`."""
+
+    given: Any
+    token: str
+
+    @classmethod
+    def of(cls, name: str, given: Any) -> "Named":
+        named = cls(name)
+        named.given, named.token = given, uuid.uuid4().hex
+        return named
+
+
+def is_transformer(cls: type) -> bool:
+    """Whether it has scikit-learn's interface, and is none of our own models."""
+    return hasattr(cls, "fit") and hasattr(cls, "transform") and not hasattr(cls, "loss_terms")
 
 
 def text_of(given: Any) -> str:
@@ -19,7 +39,8 @@ class Component:
     """`supplied` holds the values that the run offers to a constructor, such as `memory` or `latents`."""
 
     def __init__(self, kind: Kind, given: Any) -> None:
-        self.kind, self.given = kind, given
+        given, token = (given.given, given.token) if isinstance(given, Named) else (given, uuid.uuid4().hex)
+        self.kind, self.given, self._token = kind, given, token
         self.spec = Spec.parse(kind, given) if isinstance(given, str) else None
         self.options = self.spec.options if self.spec else {}
         self.is_ready_made = not isinstance(given, str | type)
@@ -28,6 +49,11 @@ class Component:
     def source(self) -> Source | None:
         """None if its code cannot be told from its name."""
         return self.spec.source() if self.spec and not self.spec.name.startswith("__main__:") else None
+
+    @property
+    def token(self) -> str | None:
+        """Tells apart those with no source, which could hold anything."""
+        return None if self.source else self._token
 
     @cached_property
     def cls(self) -> type:
@@ -70,9 +96,12 @@ class Component:
         arguments, known = self.arguments(supplied), signature(self.cls)
         typed = [key for key in known if key in self.options and key in arguments]
         options = {
-            key: arguments[key] for key in typed if key in supplied or differs(arguments[key], known[key].default)
+            key: arguments[key]
+            for key in typed
+            if (key in supplied and key in Settings.model_fields)
+            or differs(arguments[key], supplied.get(key, known[key].default))
         }
-        return repr((self.name, self.source and self.source.digest, options))
+        return repr((self.name, self.source.digest if self.source else self.token, options))
 
     @property
     def _label(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ccrl_avalanche.common.errors import TrainingError
+from ccrl_avalanche.common.errors import InputError, TrainingError
 from ccrl_avalanche.common.state import Packer, UnsavableError
 from ccrl_avalanche.common.threads import using_threads
 from ccrl_avalanche.data.stream import Domain, Rows
@@ -20,10 +20,12 @@ from ccrl_avalanche.models.storage import load_with_models, save_with_models
 from ccrl_avalanche.runs.assembly import Assembly
 from ccrl_avalanche.runs.plan import RunPlan
 from ccrl_avalanche.runs.scorer import Scorer
+from ccrl_avalanche.runs.settings import Settings
 from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.checkpoint import load_training_state, training_state
 from ccrl_avalanche.training.footprint import held_arrays, held_hashes, row_hashes
 from ccrl_avalanche.training.loggers import CsvLogger
+from ccrl_avalanche.training.metrics import own_figures
 from ccrl_avalanche.training.strategy import Strategy
 
 SMALL = {"domains": 3, "epochs": 2, "memory": 32, "batch_size": 64}
@@ -50,6 +52,7 @@ def check(strategy: Any, model: Any = "vae") -> list[Finding]:
         experiments = Experiments(strategy, model, Path(scratch))
         rules = {
             "trains to the end": experiments.trains,
+            "gives its figures names of their own": experiments.names_its_figures,
             "gives the same weights from the same seed": experiments.repeats,
             "never sees true latents or test rows": experiments.is_blind,
             f"stores no more than it declares (reads = {experiments.reads!r})": experiments.keeps_budget,
@@ -67,8 +70,8 @@ def check(strategy: Any, model: Any = "vae") -> list[Finding]:
                 reason = f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
             outcome: Outcome = "passed" if reason is None else "note" if isinstance(reason, Note) else "failed"
             findings.append(Finding(rule, outcome, reason or ""))
-            if outcome == "failed" and test in (experiments.trains, experiments.repeats):
-                break  # every later rule compares runs
+            if outcome == "failed" and test in (experiments.trains, experiments.names_its_figures, experiments.repeats):
+                break  # every later rule compares runs, or scores one
         return findings
 
 
@@ -90,7 +93,15 @@ class Experiments:
         """After each domain of the plain run: hashes of the rows held, and the bytes."""
 
     def trains(self) -> str | None:
-        self.weights = self._train(after=lambda assembly: self.held.append(_held(assembly)))
+        def note(assembly: Assembly) -> None:
+            self.held.append(_held(assembly))
+            try:
+                own_figures(assembly.plugins, Settings.model_fields)
+            except InputError as error:
+                self.taken_name = f"{error}."
+
+        self.taken_name: str | None = None
+        self.weights = self._train(after=note)
         return None if all(t.isfinite().all() for t in self.weights) else "Some weights are not finite."
 
     def repeats(self) -> str | None:
@@ -189,6 +200,9 @@ class Experiments:
             "A resumed run differs. Keep all state in the plugin's attributes, not on the template or in a closure."
         )
         return self._unless_same(lambda: self._train(assembly), reason)
+
+    def names_its_figures(self) -> str | None:
+        return self.taken_name
 
     def has_effect(self) -> str | None:
         naive = self._train(Assembly(self._plan(self.rows, Strategy)))

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.files import locked, read_json, require_own, write_json
 from ccrl_avalanche.common.formats import FORMAT, require_format
+from ccrl_avalanche.evaluation.transfer import score_matrix
+from ccrl_avalanche.runs.component import is_transformer
 from ccrl_avalanche.runs.options import REQUIRED, build, is_plain, signature
 from ccrl_avalanche.runs.registry import Spec, installed_name, split_options
 
@@ -93,6 +95,11 @@ class Run(Mapping[str, float]):
         return pd.read_csv(self.folder / METRICS)
 
     @cached_property
+    def matrix(self) -> "pd.DataFrame":
+        """`mcc_within` of each domain, in the columns, after so many domains were learned, in the rows."""
+        return score_matrix(self.metrics.pivot(index="domain", columns="metric", values="value"))
+
+    @cached_property
     def latents(self) -> dict[str, np.ndarray]:
         """The estimated and true latents of the test rows, and each row's domain."""
         with np.load(self.folder / LATENTS) as arrays:
@@ -112,6 +119,8 @@ class Run(Mapping[str, float]):
         if stored is None:
             raise InputError(f"the run was given a ready-made {name}, so how to rebuild it is unknown; pass a class")
         cls = self.model_class or _installed_model(name)
+        if is_transformer(cls):
+            raise InputError(f"the fitted {name} was not stored, since only pickle could store it")
         # An argument that was left at its default is left there again, unless that default has changed since.
         # Only the `repr` of a default such as a class was stored, so there the code has to be trusted.
         arguments = {

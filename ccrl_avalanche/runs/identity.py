@@ -7,7 +7,6 @@ name or path is spelt, not an option at its default, and not a setting that noth
 import hashlib
 import json
 import re
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +23,12 @@ if TYPE_CHECKING:
 
 def identity(run: "Resolution") -> dict[str, Any]:
     """As it stands in `config.json`. The stream and its options count only through the rows that they give."""
-    plan, settings = run.plan, run.plan.settings
+    plan, settings = run.plan, run.settings
     resolved = {
         "strategy": [[one.name, one.arguments(run.for_a_strategy(one))] for one in plan.strategies],
         "model": [plan.model.name, plan.model.arguments(run.for_the_model)],
+        "model_changing": run.for_the_model["changing"],
+        "selection": None if "selection" in run.unused else [plan.selection.name, plan.selection.arguments({})],
         "domains": settings.domains,
         "seed": settings.training_seed,
         "score_domains": settings.score_domains,
@@ -38,10 +39,10 @@ def identity(run: "Resolution") -> dict[str, Any]:
     return {
         "resolved": json.loads(json.dumps(resolved)),  # tuples become lists, as they will be when read back
         "data": plan.data.digest,
-        "source": _digest([core_digest(), _plugin_digests(plan)]),
+        "source": _digest([core_digest(), _plugin_digests(plan, "selection" not in run.unused)]),
         "versions": versions(),
         "compiled": run.compiles,
-        "objects": None if plan.from_text else uuid.uuid4().hex,
+        "objects": [part.token for part in (*plan.plugins, plan.stream) if part.token] or None,
     }
 
 
@@ -57,11 +58,12 @@ def meaning(run: "Resolution") -> dict[str, Any]:
 
     A comparison lists a run once for each meaning: two of its grids may reach the same identity by different routes.
     """
-    plan, settings = run.plan, run.plan.settings
+    plan, settings = run.plan, run.settings
     same = {
         "strategy": tuple(one.meaning(run.for_a_strategy(one)) for one in plan.strategies),
         "stream": plan.stream.meaning(settings.for_the_stream),
         "model": plan.model.meaning(run.for_the_model),
+        "selection": plan.selection.meaning({}),
         "data": tuple(str(Path(file).resolve()) for file in settings.data),
         "score_at": tuple(_scored(plan)),
         "device": settings.device.removesuffix(":0"),
@@ -88,8 +90,9 @@ def _scored(plan: RunPlan) -> list[int]:
     return counts if plan.settings.score_at and len(counts) < plan.settings.domains else []
 
 
-def _plugin_digests(plan: RunPlan) -> list[str | None]:
-    return [part.source.digest if part.source else None for part in (*plan.strategies, plan.model)]
+def _plugin_digests(plan: RunPlan, with_selection: bool = True) -> list[str | None]:
+    parts = [part for part in plan.plugins if with_selection or part is not plan.selection]
+    return [part.source.digest if part.source else part.token for part in parts]
 
 
 def _digest(content: Any) -> str:

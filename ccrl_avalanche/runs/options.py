@@ -18,6 +18,7 @@ from ccrl_avalanche.runs.settings import FILES
 
 FROM_THE_RUN: dict[Kind, tuple[str, ...]] = {
     "strategy": (),
+    "selection": (),
     "stream": ("latents", "changing", "seed", *FILES),
     "model": ("observations", "latents", "changing"),
 }

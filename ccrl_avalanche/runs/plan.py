@@ -15,15 +15,22 @@ class RunPlan:
     """Takes what `run` takes. It shares what it can with the plan that it is `like`."""
 
     def __init__(
-        self, strategy: Any, stream: Any = "files", model: Any = "vae", *, like: "RunPlan | None" = None, **values: Any
+        self,
+        strategy: Any,
+        stream: Any = "files",
+        model: Any = "vae",
+        *,
+        selection: Any = "random",
+        like: "RunPlan | None" = None,
+        **values: Any,
     ) -> None:
         several = list(strategy) if isinstance(strategy, list | tuple) else [strategy]
-        self.asked = Settings.of(
-            strategy=list(map(text_of, several)), stream=text_of(stream), model=text_of(model), **values
-        )
+        names = {"stream": text_of(stream), "model": text_of(model), "selection": text_of(selection)}
+        self.asked = Settings.of(strategy=list(map(text_of, several)), **names, **values)
         self._parsed: dict[tuple[Kind, str], Component] = like._parsed if like else {}
         self.strategies = [self._component("strategy", one) for one in several]
         self.stream, self.model = self._component("stream", stream), self._component("model", model)
+        self.selection = self._component("selection", selection)
         same_rows = like and like.asked.data_key == self.asked.data_key
         self.data: Data = like.data if like and same_rows else _data(self.stream, self.asked)
         self.domains = self.data.domains
@@ -39,7 +46,12 @@ class RunPlan:
     @property
     def from_text(self) -> bool:
         """Whether the settings say all there is to know. A Python object could hold anything."""
-        return all(part.source is not None for part in (*self.strategies, self.stream, self.model))
+        return all(part.source is not None for part in (*self.plugins, self.stream))
+
+    @property
+    def plugins(self) -> list[Component]:
+        """The parts whose code runs in training."""
+        return [*self.strategies, self.model, self.selection]
 
     def _component(self, kind: Kind, given: Any) -> Component:
         made = Component(kind, given)

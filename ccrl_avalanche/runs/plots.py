@@ -1,4 +1,4 @@
-"""A run's two pictures."""
+"""A run's pictures."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +10,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from ccrl_avalanche.evaluation.transfer import score_matrix
 from ccrl_avalanche.runs.settings import Settings
 
 SCORES = {"mcc": "MCC, pooled over domains", "mcc_within": "MCC within domains"}
 FLOOR_STYLE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "label": "floor (raw observations)"}
+STAGE_STYLE: dict[str, Any] = {"color": "0.4", "horizontalalignment": "right", "parse_math": True}
 MOST_PANELS, MOST_POINTS = 8, 3000
 
 
@@ -23,20 +26,31 @@ def plot_run(folder: Path, settings: Settings, metrics: pd.DataFrame, latents: M
     title = f"{' + '.join(settings.strategy)}, {settings.model} on {settings.stream}, seed {settings.seed}"
     figures = {"scatter": scatter_grid(latents)} if has_truth(latents) else {}
     if latents["true"].shape[1]:
-        figures["mcc"] = _curves(metrics.pivot(index="domain", columns="metric", values="value"), settings.changing)
+        scores = metrics.pivot(index="domain", columns="metric", values="value")
+        figures |= {"mcc": _curves(scores, settings.changing), "matrix": Figure((6, 5), layout="constrained")}
+        image = draw_matrix(figures["matrix"].subplots(), score_matrix(scores))
+        figures["matrix"].colorbar(image, label=SCORES["mcc_within"])
     for name, figure in figures.items():
         figure.suptitle(title, parse_math=False)
         figure.savefig(folder / f"{name}.png", dpi=110)
 
 
-def frame_scores(axes: Axes, score: str, changing: int, domains: int) -> None:
-    """Label a plot of a score against domains, and mark where the theory's two stages can begin."""
+def mark_stages(axes: Axes, changing: int, domains: int) -> None:
+    """On a plot of a score against domains, mark where the theory's two stages can begin."""
     for count, name in ((changing + 1, "$n_s+1$"), (2 * changing + 1, "$2n_s+1$")):
         if count <= domains:
             axes.axvline(count, color="0.8", linewidth=1, zorder=0)
-            axes.annotate(name, (count, 0.02), (3, 0), textcoords="offset points", color="0.4", fontsize="small")
-    axes.set(xlabel="domains learned", ylabel=SCORES[score], ylim=(0, 1.02))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.annotate(name, (count, 0.02), (-2, 0), textcoords="offset points", **STAGE_STYLE)
+
+
+def draw_matrix(axes: Axes, matrix: pd.DataFrame) -> AxesImage:
+    """A row for each number of domains learned. Right of the diagonal are the domains still to come."""
+    full = matrix.reindex(range(1, matrix.index.max() + 1))
+    image = axes.imshow(full, cmap="viridis", vmin=0, vmax=1, extent=(0.5, full.shape[1] + 0.5, len(full) + 0.5, 0.5))
+    axes.set(xlabel="domain scored", ylabel="domains learned")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    return image
 
 
 def has_truth(latents: Mapping[str, np.ndarray]) -> bool:
@@ -74,6 +88,8 @@ def _curves(scores: pd.DataFrame, changing: int) -> Figure:
         axes.plot(scores[f"floor_{score}"], marker=".", **FLOOR_STYLE)
         if score == "mcc":
             axes.plot(scores["label_only_mcc"], ":.", color="0.6", label="the domain's mean alone")
-        frame_scores(axes, score, changing, scores.index.max())
+        mark_stages(axes, changing, scores.index.max())
+        axes.set(xlabel="domains learned", ylabel=SCORES[score], ylim=(0, 1.02))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -1,4 +1,4 @@
-"""From the text that names a strategy, stream or model to its class, and to the source behind it."""
+"""From the text that names a strategy, stream, model or selection to its class, and to the source behind it."""
 
 import re
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ from typing import Literal, Self
 from ccrl_avalanche.common.errors import InputError, unknown
 from ccrl_avalanche.runs.source import Source
 
-Kind = Literal["strategy", "stream", "model"]
+Kind = Literal["strategy", "stream", "model", "selection"]
 GROUPS: dict[Kind, str] = {
     "strategy": "ccrl_bench.strategies",
     "stream": "ccrl_bench.streams",
     "model": "ccrl_bench.models",
+    "selection": "ccrl_bench.selections",
 }
 COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
 

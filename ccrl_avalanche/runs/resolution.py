@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.common.errors import InputError, unknown
 from ccrl_avalanche.common.machine import compiler_found
 from ccrl_avalanche.models.base import LatentModel
-from ccrl_avalanche.runs.component import Component
+from ccrl_avalanche.models.transformer import Transformer
+from ccrl_avalanche.runs.component import Component, is_transformer
+from ccrl_avalanche.runs.options import signature
 from ccrl_avalanche.runs.plan import RunPlan
-from ccrl_avalanche.runs.settings import STEP_SETTINGS
+from ccrl_avalanche.runs.settings import STEP_SETTINGS, Settings
 from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.composition import takes_steps
 
+RECIPE = ("steps", "epochs", "batch_size", "learning_rate", "decay", "clip_norm")
 STEPS_WORTH_COMPILING = 100
 """In one domain. So short a run does not repay compiling, but every later run of that model finds the kernel cached."""
 
@@ -21,25 +24,37 @@ STEPS_WORTH_COMPILING = 100
 @dataclass(frozen=True)
 class Resolution:
     plan: RunPlan
+    settings: Settings
+    """The plan's, with the model's own defaults filled in."""
+    model: type[LatentModel]
     for_the_model: dict[str, Any]
     unused: frozenset[str]
     """The settings that have no effect on this run."""
     compiles: bool
 
     def for_a_strategy(self, strategy: Component) -> dict[str, Any]:
-        return {"memory": self.plan.settings.memory} | stock.defaults(strategy.cls)
+        tuned = vars(strategy.cls).get("tuned", {}).get(self.plan.model.name, {})
+        return {"memory": self.settings.memory} | stock.defaults(strategy.cls) | dict(tuned)
 
 
 def resolve(plan: RunPlan) -> Resolution:
-    settings, model = plan.settings, plan.model.cls
+    model = Transformer if is_transformer(plan.model.cls) else plan.model.cls
     if not issubclass(model, LatentModel):
-        raise InputError(f"{settings.model} is not a model: derive it from ccrl_avalanche.LatentModel")
+        raise InputError(
+            f"{plan.settings.model} is not a model: derive it from ccrl_avalanche.LatentModel, "
+            "or give it scikit-learn's fit and transform"
+        )
+    if not model.terms and not plan.domains[0].test.changing.size:
+        raise InputError(
+            f"{plan.settings.model} has no loss and the data no true changing latents, so nothing to score"
+        )
     for strategy in plan.strategies:
         if not strategy.is_ready_made:
             stock.admit(strategy.cls)
-    steps = all(takes_steps(strategy.cls, model) for strategy in plan.strategies)
-    # Nobody knows how many latents real data has. The learner counts them, and gradient steps take one a column.
-    counted = not steps and plan.data.is_real and "latents" not in plan.asked.model_fields_set
+    settings = _with_recipe(plan, model)
+    learner = not all(takes_steps(strategy.cls, model) for strategy in plan.strategies)
+    # Nobody knows how many latents real data has. The learner counts them, and other models take one a column.
+    counted = learner and plan.data.is_real and "latents" not in plan.asked.model_fields_set
     shape = {
         "observations": plan.domains[0].train.x.shape[1],
         "latents": settings.model_latents or ("auto" if counted else settings.latents),
@@ -48,10 +63,39 @@ def resolve(plan: RunPlan) -> Resolution:
     for name, value in shape.items():
         if value == "auto" and not model.offers("adopt"):
             raise InputError(f"the model {settings.model} cannot infer model_{name}: give a number")
+    if model is Transformer:
+        shape["n_components"] = shape["latents"]
+    steps = model.takes_steps and not learner
     unused = set() if steps else set(STEP_SETTINGS)
     if not any(strategy.reads("memory") for strategy in plan.strategies):
         unused.add("memory")
-    return Resolution(plan, shape, frozenset(unused), steps and _compiles(plan, model))
+    if not any(map(_may_keep_rows, plan.strategies)):
+        unused.add("selection")
+    return Resolution(plan, settings, model, shape, frozenset(unused), steps and _compiles(plan, settings, model))
+
+
+def _may_keep_rows(strategy: Component) -> bool:
+    """An object, or a constructor that takes a budget, may decide for itself what it reads."""
+    declared = stock.declaration(strategy.cls).reads == "memory"
+    return declared or strategy.is_ready_made or "memory" in signature(strategy.cls)
+
+
+def _with_recipe(plan: RunPlan, model: type[LatentModel]) -> Settings:
+    given = plan.asked.model_fields_set
+    recipe = {name: value for name, value in model.recipe.items() if name not in given}
+    for name in recipe.keys() - set(RECIPE):
+        raise unknown(f"entry in the recipe of {model.__name__}", name, RECIPE)
+    steps = recipe.pop("steps", None)
+    checked = Settings.of(strategy="", stream="", **recipe)
+    settings = plan.settings.model_copy(update=checked.model_dump(include=set(recipe)))
+    if steps and "epochs" not in given:
+        settings = settings.model_copy(update={"epochs": math.ceil(steps / _epoch_steps(plan, settings))})
+    return settings
+
+
+def _epoch_steps(plan: RunPlan, settings: Settings) -> int:
+    """Counted for the first domain, so that a longer run begins exactly as a shorter one does."""
+    return math.ceil(len(plan.domains[0].train.x) / settings.batch_size)
 
 
 def compiled_part(module: str, name: str) -> Any:
@@ -62,15 +106,14 @@ def compiled_part(module: str, name: str) -> Any:
         return None
 
 
-def _compiles(plan: RunPlan, model: type[LatentModel]) -> bool:
-    settings = plan.settings
-    # Counted for one domain, so that a longer run begins exactly as a shorter one does.
-    steps = settings.epochs * math.ceil(len(plan.domains[0].train.x) / settings.batch_size)
+def _compiles(plan: RunPlan, settings: Settings, model: type[LatentModel]) -> bool:
+    steps = settings.epochs * _epoch_steps(plan, settings)
     if settings.compile == "off" or (settings.compile == "auto" and steps < STEPS_WORTH_COMPILING):
         return False
     obstacles = {
         "there is no C++ compiler": not compiler_found(),
         f"the model {settings.model} is not traceable": not model.traceable,
+        f"the loss of {settings.model} grows with every domain": model.contrasts,
         "it is for the CPU only": settings.device != "cpu",
         "ccrl_avalanche.compiled cannot be imported": compiled_part("step", "CompiledStep") is None,
     }

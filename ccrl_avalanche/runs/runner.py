@@ -18,6 +18,7 @@ from ccrl_avalanche.common.threads import has_second_core, using_threads
 from ccrl_avalanche.models.storage import load_with_models, model_state, save_with_models
 from ccrl_avalanche.runs import folder as layout
 from ccrl_avalanche.runs.assembly import Assembly
+from ccrl_avalanche.runs.component import is_transformer
 from ccrl_avalanche.runs.folder import Run, claim, load_run
 from ccrl_avalanche.runs.identity import folder_name, identity
 from ccrl_avalanche.runs.plan import RunPlan
@@ -26,6 +27,7 @@ from ccrl_avalanche.runs.scorer import Scorer
 from ccrl_avalanche.training.checkpoint import load_training_state, training_state
 from ccrl_avalanche.training.loggers import CsvLogger
 from ccrl_avalanche.training.progress import ProgressLogger
+from ccrl_avalanche.training.stock import admit_logger
 
 log = logging.getLogger(__name__)
 
@@ -60,13 +62,15 @@ def execute(
     alone: bool = True,
 ) -> Run:
     """A run that is `alone` may give some of a compiled step to a second thread, which changes no result."""
+    for logger in loggers:
+        admit_logger(logger)
     helped = alone and "threads" not in plan.settings.model_fields_set and has_second_core()
     with using_threads(plan.settings.threads):
         assembly = Assembly(plan, helped)
         own = identity(assembly.resolution)
         folder = Path("runs", folder_name(assembly.resolution, own)) if out is None else Path(out)
         details = {
-            "settings": plan.settings.model_dump(mode="json"),
+            "settings": assembly.settings.model_dump(mode="json"),
             "arguments": assembly.arguments,
             "reads": assembly.reads,
             "scaling": plan.data.scaling,
@@ -77,7 +81,7 @@ def execute(
             else:
                 _train(assembly, folder, list(loggers), progress, plots)
     finished = load_run(folder, plan.model.cls)
-    if plan.model.is_ready_made:  # it cannot be rebuilt from the folder
+    if plan.model.is_ready_made or is_transformer(plan.model.cls):  # it cannot be rebuilt from the folder
         finished.model = copy.deepcopy(assembly.template.model).cpu().eval()
         finished.model.compiler = None
     return finished
@@ -95,7 +99,7 @@ def _train(assembly: Assembly, folder: Path, loggers: list[Any], progress: bool,
     with closing(board.writer), closing(ProgressLogger(settings.domains, shown=progress)) as bar:
         assembly.log_to([table, board, bar, *loggers])
         scorer = Scorer(assembly, table, [table, board, bar, *loggers])
-        resumable = assembly.plan.from_text
+        resumable = assembly.plan.from_text and not is_transformer(assembly.plan.model.cls)
         while assembly.learned < settings.domains:
             assembly.learn_next()
             if settings.scores_after(assembly.learned):

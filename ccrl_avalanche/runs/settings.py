@@ -11,7 +11,7 @@ DomainCount = Annotated[int, Field(ge=1, le=1000)]
 LatentCount = Annotated[int, Field(ge=1, le=512)]
 FILES = ("data", "columns", "domain_column", "truth")
 """The settings that describe a user's files."""
-STEP_SETTINGS = ("epochs", "batch_size", "learning_rate", "reset_optimizer", "compile")
+STEP_SETTINGS = ("epochs", "batch_size", "learning_rate", "decay", "clip_norm", "reset_optimizer", "compile")
 """The settings that only gradient steps read."""
 
 
@@ -40,10 +40,20 @@ class Settings(Declared):
     model_changing: Annotated[int, Field(ge=0)] | Literal["auto"] | None = Field(
         None, description="Changing latents that the model assumes, or auto. The true number by default."
     )
-    epochs: int = Field(50, ge=1, description="Passes over each domain.")
+    epochs: int = Field(50, ge=1, description="Passes over each domain. A model may set it.")
     memory: int = Field(256, ge=0, description="Rows that a strategy may keep of each domain.")
+    selection: str = Field("random", description="How a strategy chooses the rows that it keeps.")
     batch_size: int = Field(256, ge=1, description="Rows in a step.")
-    learning_rate: float = Field(0.002, gt=0, description="Adam's step size.")
+    learning_rate: float = Field(0.002, gt=0, description="Adam's step size. A model may set it.")
+    decay: float = Field(
+        0,
+        ge=0,
+        le=1,
+        description="The last share of a domain's steps, in which the rate falls to 0. A model may set it.",
+    )
+    clip_norm: float = Field(
+        0, ge=0, description="A longer gradient is cut to this length, unless 0. A model may set it."
+    )
     reset_optimizer: bool = Field(False, description="Clear Adam's state at each domain.")
     seed: Seed = Field(0, description="Seeds the data and the training.")
     data_seed: Seed | None = Field(None, description="Seeds the data, in place of seed.")

@@ -23,6 +23,7 @@ from ccrl_avalanche.reports.results import (
     LATEX,
     MANIFEST,
     PAGE,
+    PUBLISHED,
     RUNS,
     TABLE,
     Results,
@@ -78,6 +79,10 @@ def compare(
             log.info("%d runs, of which %d are finished already.", total, total - len(pending))
             if pending:
                 workers.call(rehearse, _one_of_each(pending))
+            if grids.published:
+                write_atomically(folder / PUBLISHED, grids.published.read_bytes())
+            else:
+                (folder / PUBLISHED).unlink(missing_ok=True)
             for entry in entries:
                 entry.pop("error", None)
             about = {"format": FORMAT, "title": grids.title, "view": grids.view.model_dump(), "request": request}
@@ -118,7 +123,9 @@ def report(folder: str | PathLike[str], **view: Any) -> Results:
 
 def _report(folder: Path, results: Results, always: bool) -> Results:
     """Drawing takes seconds, so a repeated comparison leaves a report of these same results as it is."""
-    stamp = hashlib.sha256(repr((results.title, results.view, results.failures, results.csv())).encode()).hexdigest()
+    stamp = hashlib.sha256(
+        repr((results.title, results.view, results.failures, results.notes, results.csv())).encode()
+    ).hexdigest()
     whole = all((folder / name).exists() for name in (STAMP, PAGE, LATEX, TABLE, FIGURES))
     if always or not whole or (folder / STAMP).read_text() != stamp:
         from ccrl_avalanche.reports.writer import write_report

@@ -15,6 +15,7 @@ IN_AN_EPOCH = ["before_training_epoch", *IN_A_STEP, "after_training_epoch"]
 
 
 def takes_steps(plugin: type, model: type[LatentModel]) -> bool:
+    """Whether the plugin leaves the training of such a model to the template."""
     return not issubclass(plugin, Strategy) or plugin.takes_steps(model)
 
 
@@ -28,7 +29,12 @@ def check_together(plugins: Sequence[Any], model: LatentModel, optimizer: Optimi
                     name = type(plugin).__name__
                     raise InputError(f"{name} cannot train {type(model).__name__}, which has no {method}: {reason}")
             plugin.check_model(model)
-    steps = all(takes_steps(type(plugin), type(model)) for plugin in plugins)
+        if not model.takes_steps and overrides(plugin, IN_AN_EPOCH):
+            raise InputError(
+                f"{type(plugin).__name__} acts on training steps, and this model is fitted without any: "
+                "use a strategy that only chooses the rows, such as naive, gdumb or joint"
+            )
+    steps = model.takes_steps and all(takes_steps(type(plugin), type(model)) for plugin in plugins)
     if steps and not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"this {type(model).__name__} has no parameter that gradient steps could train")
     for stepless in (plugin for plugin in plugins if not takes_steps(type(plugin), type(model))):

@@ -1,12 +1,12 @@
 """Gradients of the shared parameters as flat vectors: of the last batch, of each domain, of each row."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 
-from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.models.base import LatentModel, evaluating
 from ccrl_avalanche.models.functional import Functional
 from ccrl_avalanche.training.memory import Memory
 
@@ -35,7 +35,7 @@ def set_gradient(model: LatentModel, gradient: Tensor) -> None:
 @torch.no_grad()
 def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
     """The gradient of the mean loss of rows from any domains. `.grad` is left alone."""
-    own, index = model.own_parameters(domain)
+    own, index = model.own_parameters(domain, x)
     if model.compiler is not None:
         return flatten(model.compiler.batch_gradient(model, x, own, index, model.noise(x)))
     return _one(model, "loss_terms", _mean_loss, (x, own, index, model.noise(x)))
@@ -45,26 +45,54 @@ def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
 def domain_gradients(model: LatentModel, memory: Memory) -> Tensor:
     """The gradient of the mean loss of each remembered domain, as (domains, parameters). `.grad` is left alone."""
     counts, own = [count for count in memory.counts if count], model.owned(memory.labels())
+    if model.reads_rows:
+        own = list(
+            model.own_from_rows(memory.x, torch.repeat_interleave(torch.tensor(counts)).to(memory.domain), len(own))
+        )
     xs, noises = memory.x.split_with_sizes(counts), model.noise(memory.x).split_with_sizes(counts)
     if model.compiler is not None:
         return flatten(model.compiler.domain_gradients(model, xs, own, noises)).view(len(counts), -1)
-    items = list(zip(xs, torch.stack(own)[:, None], torch.zeros_like(memory.domain).split(counts), noises, strict=True))
+    tables, index = torch.stack(own)[:, None], torch.zeros_like(memory.domain)
+    if model.contrasts:
+        tables, index = _for_each(len(own), *model.own_parameters(memory.domain))
+    items = list(zip(xs, tables, index.split(counts), noises, strict=True))
     if len(items) > 1 and len(set(counts)) == 1:
         return _each(model, "loss_terms", _mean_loss, *map(torch.stack, zip(*items, strict=True)))
     return torch.stack([_one(model, "loss_terms", _mean_loss, item) for item in items])
 
 
 def fisher_diagonal(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
-    """The mean over rows of the squared gradient of each row's own loss."""
+    """The mean over rows of the squared gradient s of each row's own loss, in eval mode.
+
+    Where priors follow the rows, moving an output's location or scale costs nothing, and must not count as important.
+    So s is first regressed on the gradient B of the priors themselves, and only the residual r counts:
+
+        Σ r² = Σ s² − diag((Bᵀs)ᵀ (BᵀB)⁺ (Bᵀs))
+    """
     with torch.no_grad():
-        own, index = model.own_parameters(domain)
-    rows = [part.unsqueeze(1) for part in (x, own[index], torch.zeros_like(index), model.noise(x))]
-    return _mean_over_rows(model, "loss_terms", _mean_loss, torch.square, rows)
+        own, index = model.own_parameters(domain, x)
+    noise = model.noise(x)
+    tables, places = _for_each(len(x), own, index) if model.contrasts else (own[index, None], torch.zeros_like(index))
+    with evaluating(model):
+        basis = _prior_gradients(model, x, own, index, noise) if model.couples else x.new_zeros(len(x), 0).double()
+        chunks = _row_gradients(model, "loss_terms", _mean_loss, [x[:, None], tables, places[:, None], noise[:, None]])
+        squares, products = torch.zeros_like(flat_parameters(model)), torch.zeros(()).to(basis)
+        for rows, gradients in chunks:
+            squares += gradients.square().sum(0)
+            products = products + basis[rows].T @ gradients.double()
+    if model.couples:
+        explained = (products * (torch.linalg.pinv(basis.T @ basis, hermitian=True) @ products)).sum(0)
+        squares = (squares - explained).clamp(min=0).to(squares)
+    return squares / len(x)
 
 
 def output_sensitivity(model: LatentModel, x: Tensor) -> Tensor:
-    """The mean over rows of the absolute gradient of the squared norm of each row's outputs."""
-    return _mean_over_rows(model, "outputs", lambda outputs: outputs.square().sum(), torch.abs, [x.unsqueeze(1)])
+    """The mean over rows of the absolute gradient of the squared norm of each row's outputs, in eval mode."""
+    total = torch.zeros_like(flat_parameters(model))
+    with evaluating(model):
+        for _, gradients in _row_gradients(model, "outputs", lambda outputs: outputs.square().sum(), [x[:, None]]):
+            total += gradients.abs().sum(0)
+    return total / len(x)
 
 
 Reduce = Callable[[Tensor], Tensor]
@@ -74,11 +102,27 @@ def _mean_loss(terms: Tensor) -> Tensor:
     return terms.sum(-1).mean()
 
 
-def _mean_over_rows(model: LatentModel, method: str, reduce: Reduce, size: Reduce, rows: list[Tensor]) -> Tensor:
-    total = torch.zeros_like(flat_parameters(model))
-    for chunk in zip(*[part.split(max(1, NUMBERS_AT_ONCE // len(total))) for part in rows], strict=True):
-        total += size(_each(model, method, reduce, *chunk)).sum(0)
-    return total / len(rows[0])
+def _for_each(count: int, own: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    return own.expand(count, *own.shape), index
+
+
+@torch.enable_grad()
+def _prior_gradients(model: LatentModel, x: Tensor, own: Tensor, index: Tensor, noise: Tensor) -> Tensor:
+    """Of each row's loss for all of `own`, (rows, numbers). Giving each row a copy yields them from one pass."""
+    copies = own[index].requires_grad_()
+    loss = model.loss_terms(x, copies, torch.arange(len(x), device=x.device), noise).sum()
+    gradients = torch.autograd.grad(loss, copies, materialize_grads=True)[0].flatten(1).double()
+    return (torch.nn.functional.one_hot(index, len(own))[:, :, None] * gradients[:, None]).flatten(1)
+
+
+def _row_gradients(
+    model: LatentModel, method: str, reduce: Reduce, rows: list[Tensor]
+) -> Iterator[tuple[slice, Tensor]]:
+    """Each row's gradient, a bounded number of rows at a time."""
+    size = max(1, NUMBERS_AT_ONCE // len(flat_parameters(model)))
+    for first in range(0, len(rows[0]), size):
+        chunk = slice(first, first + size)
+        yield chunk, _each(model, method, reduce, *(part[chunk] for part in rows))
 
 
 def _each(model: LatentModel, method: str, reduce: Reduce, *inputs: Tensor) -> Tensor:
@@ -93,4 +137,6 @@ def _each(model: LatentModel, method: str, reduce: Reduce, *inputs: Tensor) -> T
 @torch.enable_grad()
 def _one(model: LatentModel, method: str, reduce: Reduce, item: Sequence[Tensor]) -> Tensor:
     parameters = list(model.shared_parameters().values())
-    return flatten(torch.autograd.grad(reduce(getattr(model, method)(*item)), parameters, materialize_grads=True))
+    with evaluating(model, len(item[0]) == 1):
+        value = reduce(getattr(model, method)(*item))
+    return flatten(torch.autograd.grad(value, parameters, materialize_grads=True))

@@ -6,11 +6,16 @@ import torch
 from torch import Tensor
 
 from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.data.selection import select
+from ccrl_avalanche.models.base import evaluating
 from ccrl_avalanche.training.experiences import rows_of
 
 
 class Memory(Stateful, tag="memory"):
-    """Keeps `rows` random rows of each domain, or all for None. With `shared`, the domains split `rows` evenly."""
+    """Keeps `rows` rows of each domain, or all for None. With `shared`, the domains split `rows` evenly.
+
+    The run's `--selection` chooses them.
+    """
 
     def __init__(self, rows: int | None, shared: bool = False) -> None:
         self.rows, self.shared = rows, shared
@@ -28,12 +33,14 @@ class Memory(Stateful, tag="memory"):
         x, domain = rows_of(strategy.experience)
         self.added.append(int(domain[0]))
         if self.rows is not None:
-            chosen = torch.randperm(len(x))[: self.rows]
+            order = torch.randperm(len(x))
+            chosen = order[select(getattr(strategy, "selection", None), x[order].numpy(), self.rows)]
             x, domain = x[chosen], domain[chosen]
         x, domain = x.to(strategy.device), domain.to(strategy.device)
         self.x, self.domain = torch.cat([self.x.to(x), x]), torch.cat([self.domain.to(domain), domain])
         if with_outputs:
-            self.outputs = torch.cat([self.outputs.to(x), strategy.model.outputs(x)])
+            with evaluating(strategy.model):
+                self.outputs = torch.cat([self.outputs.to(x), strategy.model.outputs(x)])
         self.counts.append(len(x))
         if self.shared and self.rows is not None:
             self._trim(self.rows)
@@ -52,7 +59,7 @@ class Memory(Stateful, tag="memory"):
         return torch.randint(len(self), (count,), device=self.x.device)
 
     def _trim(self, total: int) -> None:
-        # Each domain's rows are in random order, so its first few are still a random sample.
+        # Each domain's rows are in the order of their choosing, so its first few are what a smaller budget would keep.
         share, spare = divmod(total, len(self.counts))
         parts = [part[: share + (u < spare)] for u, part in enumerate(torch.arange(len(self)).split(self.counts))]
         kept, self.counts = torch.cat(parts), [len(part) for part in parts]

@@ -1,7 +1,8 @@
 """The Avalanche metrics reported after a domain. They are plotted against the number of domains learned."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,31 @@ import torch
 from avalanche.evaluation import PluginMetric
 from avalanche.evaluation.metric_results import MetricValue
 
-from ccrl_avalanche.common.errors import TrainingError
+from ccrl_avalanche.common.errors import InputError, TrainingError
 from ccrl_avalanche.data.stream import Rows, pool
-from ccrl_avalanche.evaluation.scores import score
+from ccrl_avalanche.evaluation.scores import score_in_detail
+from ccrl_avalanche.evaluation.transfer import ONE_DOMAIN, transfer
 from ccrl_avalanche.training.footprint import held_arrays, held_hashes, row_hashes
 from ccrl_avalanche.training.strategy import Strategy
+
+OURS = re.compile(
+    r"(floor_|all_latents_|label_only_|pearson_|spearman_|chance_)?mcc(_within)?(_(latent|domain)_\d+)?"
+    r"|mcc_within_(forgetting|backward_transfer|forward_transfer)|dci_(disentanglement|completeness|informativeness)"
+    r"|mig|block_r2|leakage|truth_correlation(_within)?|(model|inferred)_changing|loss(_domain_\d+)?|forgetting"
+    r"|(train|compile)_seconds|stored_(rows|bytes)|domain|run|reads|(strategy|stream|model|selection)\..*"
+)
+"""The names of our figures, and of the other columns of `results.csv` that are no settings."""
+
+
+def own_figures(plugins: Sequence[Any], settings: Collection[str]) -> dict[str, float]:
+    """What the plugins' `metrics` give. A name that is taken would replace a score or a setting in the ranking."""
+    figures: dict[str, float] = {}
+    for plugin in (plugin for plugin in plugins if isinstance(plugin, Strategy)):
+        for name, value in plugin.metrics().items():
+            if name in figures or name in settings or OURS.fullmatch(name):
+                raise InputError(f"{type(plugin).__name__}.metrics gives {name}, a name that is taken: choose another")
+            figures[name] = value
+    return figures
 
 
 class DomainMetric(PluginMetric):
@@ -47,18 +68,33 @@ class DomainMetric(PluginMetric):
 
 
 class Identifiability(DomainMetric):
-    """Everything that `score` gives, on the evaluated domains. `truth` holds each domain's test rows."""
+    """Everything that `score` gives, on the evaluated domains. Also each domain's own score, learned or not.
 
-    def __init__(self, truth: Sequence[Rows]) -> None:
+    `truth` holds each domain's test rows, and `earlier(t)` gives the figures that were logged after t domains.
+    """
+
+    def __init__(self, truth: Sequence[Rows], earlier: Callable[[int], Mapping[str, float]]) -> None:
         super().__init__()
-        self.truth = truth
+        self.truth, self.earlier = truth, earlier
 
     def measure(self, strategy: Any, learned: int) -> dict[str, float]:
-        arrays, observed = self.latents(strategy.model, [e.current_experience for e in strategy.current_eval_stream])
+        scored = len(strategy.current_eval_stream)
+        arrays, observed = self.latents(strategy.model, range(scored))
         if not all(np.isfinite(values).all() for values in arrays.values()):
             raise TrainingError(f"the model's latents are not finite after domain {learned}")
-        figures = score(**arrays, observed=observed) if arrays["true"].shape[1] else {}
-        return figures | {"model_changing": int(strategy.model.changing)}
+        figures = {"model_changing": int(strategy.model.changing)}
+        if not arrays["true"].shape[1]:
+            return dict(figures)
+        scores, recovered = score_in_detail(**arrays, observed=observed)
+        row = list(recovered["mcc"].by_domain)
+        for domain in range(scored, len(self.truth)):  # a model may overflow on rows unlike any that it has seen
+            later = self.latents(strategy.model, [domain])[0]
+            row.append(recovered["mcc"].elsewhere(np.nan_to_num(later["estimated"]), later["true"]))
+        names = [f"{ONE_DOMAIN}{t}" for t in range(1, len(row) + 1)]
+        before = [[self.earlier(t).get(name, np.nan) for name in names[:learned]] for t in range(1, learned)]
+        moved = transfer(np.array([*before, row[:learned]]), recovered["floor_mcc"].by_domain[:learned])
+        scores |= {f"mcc_within_{name}": value for name, value in moved.items()}
+        return scores | figures | dict(zip(names, row, strict=True))
 
     @torch.no_grad()
     def latents(self, model: Any, domains: Sequence[int]) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -92,6 +128,8 @@ class Forgetting(DomainMetric):
         self.losses.setdefault(strategy.experience.current_experience + 1, []).append(strategy.mb_output.sum(-1))
 
     def measure(self, strategy: Any, learned: int) -> dict[str, float]:
+        if not strategy.model.terms:
+            return {}
         now = {t: torch.cat(parts).double().mean().item() for t, parts in self.losses.items() if t <= learned}
         figures = {"loss": float(np.mean(list(now.values())))}
         then = {t: self.earlier(t).get(f"loss_domain_{t}") for t in now if t < learned}
@@ -104,15 +142,16 @@ class Forgetting(DomainMetric):
 class Cost(DomainMetric):
     """The training template's seconds, what its plugins store, and their own figures."""
 
-    def __init__(self, template: Any, plugins: Sequence[Any], train: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, template: Any, plugins: Sequence[Any], train: Sequence[np.ndarray], settings: Collection[str]
+    ) -> None:
         super().__init__()
-        self.template, self.plugins = template, plugins
+        self.template, self.plugins, self.settings = template, plugins, settings
         self.known, self.columns = np.concatenate([row_hashes(x) for x in train]), train[0].shape[1]
 
     def measure(self, strategy: Any, learned: int) -> dict[str, float]:
         arrays, compiler = list(held_arrays(self.plugins, self.template)), self.template.model.compiler
-        own = [plugin.metrics() for plugin in self.plugins if isinstance(plugin, Strategy)]
-        return {name: value for figures in own for name, value in figures.items()} | {
+        return own_figures(self.plugins, self.settings) | {
             "train_seconds": self.template.seconds,
             "compile_seconds": compiler.seconds if compiler else 0.0,
             "stored_rows": len(held_hashes(arrays, self.known, self.columns)),

@@ -33,7 +33,7 @@ class Refitting(Strategy):
         if learner is None:
             learner = Learner(strategy.seed if hasattr(strategy, "seed") else int(torch.randint(2**32, ())))
         chosen = Options(device=str(strategy.device), **strategy.model.learner_options, **options)
-        learner = learner.learn(((str(label), x) for label, x in domains), chosen)
+        learner = learner.learn(((str(label), x) for label, x in domains), chosen, getattr(strategy, "selection", None))
         strategy.model.adopt(learner.representation)
         self.figures = dict(learner.summary["figures"])
         self.epochs, strategy.train_epochs = strategy.train_epochs, 0

@@ -45,6 +45,10 @@ REFUSED = {
     "JointTraining": "is a template, whose plugins see only the first domain; use joint",
     "FromScratchTrainingPlugin": "keeps earlier domains' priors, which no longer fit; use gdumb or joint",
 }
+REFUSED_LOGGERS = {
+    "CSVLogger": "has fixed columns for accuracy, and would write zeros; every run writes its scores to metrics.csv",
+    "WandBLogger": "calls parts of wandb that are gone, and would drop every score; use ccrl_avalanche.WandBLogger",
+}
 UNCHECKED = "has not been shown to be right on a model that is no classifier; subclass it to try it anyway"
 VALIDATION = {"val_stream_name": "valid", "metric_name": "Loss_Stream", "mode": "min"}
 
@@ -62,13 +66,24 @@ def admit(cls: type) -> None:
         raise InputError(f"{name} is not an Avalanche plugin: derive it from ccrl_avalanche.Strategy")
 
 
+def admit_logger(logger: Any) -> None:
+    """Refuse what is no logger, and stock loggers that would not record the scores. A subclass may mend one."""
+    name = type(logger).__name__
+    if type(logger).__module__.startswith("avalanche.") and name in REFUSED_LOGGERS:
+        raise InputError(f"Avalanche's {name} {REFUSED_LOGGERS[name]}")
+    if isinstance(logger, type) or not hasattr(logger, "log_single_metric"):
+        raise InputError(f"{logger!r} is not an Avalanche logger: give an object of a subclass of BaseLogger")
+
+
 def defaults(cls: type) -> dict[str, Any]:
     """With its own default, an accuracy, early stopping would never fire."""
     return VALIDATION if issubclass(cls, EarlyStoppingPlugin) else {}
 
 
 def declaration(plugin: Any) -> Declaration:
-    known = next((WORKING[name] for name in _stock_names(type(plugin)) if name in WORKING), Declaration())
+    """Of a plugin, or of its class."""
+    names = _stock_names(plugin if isinstance(plugin, type) else type(plugin))
+    known = next((WORKING[name] for name in names if name in WORKING), Declaration())
     return Declaration(**{name: getattr(plugin, name, default) for name, default in vars(known).items()})
 
 

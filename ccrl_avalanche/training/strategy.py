@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.training.memory import Memory
 
 Reads = Literal["nothing", "memory", "everything"]
 RowsKept = Annotated[int, Field(ge=0, description="rows kept of each domain")]
@@ -34,6 +35,9 @@ class Strategy(SupervisedPlugin):
     needs: ClassVar[Mapping[str, str]] = {}
     """The optional methods that a model must offer, each with the reason to give when it does not."""
 
+    tuned: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """By a model's name, the options that a run gives it in place of the constructor's defaults. Not inherited."""
+
     @classmethod
     def takes_steps(cls, model: type[LatentModel]) -> bool:
         """Whether the template's epochs train such a model. If not, their settings and other strategies do nothing."""
@@ -42,6 +46,10 @@ class Strategy(SupervisedPlugin):
     def row_budget(self, memory: int) -> tuple[int, int]:
         """The rows that it may hold, given its argument `memory`: so many of each domain, plus so many in all."""
         return memory, 0
+
+    def uses_selection(self) -> bool:
+        """Whether the run's `--selection` chooses the rows that it keeps. It does in any `Memory` with a budget."""
+        return any(isinstance(part, Memory) and part.rows is not None for part in vars(self).values())
 
     def check_model(self, model: LatentModel) -> None:
         """Raise `InputError`, with the reason, if this strategy cannot train `model`."""

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ccrl_avalanche.models.base import LatentModel
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.models.base import LatentModel, evaluating
 from ccrl_avalanche.training.strategy import Strategy
 
 
@@ -16,10 +17,17 @@ class WithTeacher(Strategy):
         super().__init__()
         self.teacher: LatentModel | None = None
 
+    def check_model(self, model: LatentModel) -> None:
+        try:
+            copy.deepcopy(model)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(f"{type(self).__name__} keeps a copy of the model, and copying fails: {error}") from error
+
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         self.teacher = copy.deepcopy(strategy.model).requires_grad_(False).eval()
 
 
 def distillation(model: LatentModel, x: Tensor, targets: Tensor) -> Tensor:
     """The squared distance from the model's outputs to earlier ones, averaged over rows."""
-    return (model.outputs(x) - targets).square().sum(-1).mean()
+    with evaluating(model, len(x) == 1):
+        return (model.outputs(x) - targets).square().sum(-1).mean()

@@ -11,7 +11,7 @@ from ccrl_avalanche import InputError, Rows, as_benchmark, load_stream
 from ccrl_avalanche.training.experiences import Batches, rows_of
 from ccrl_benchmarks.families import FAMILIES
 from ccrl_benchmarks.mixers import BENDS, random_mixer
-from ccrl_benchmarks.synthetic import Gauss, MixedGauss
+from ccrl_benchmarks.synthetic import Gauss, MixedGauss, Overlap, Segments
 
 TINY = "gauss[rows=16,test_rows=8]"
 
@@ -30,6 +30,19 @@ def test_the_uniform_draw_is_a_variance_in_gauss_and_a_scale_in_mixed_gauss(stre
     assert stats.kstest(location, stats.uniform(-4, 8).cdf).pvalue > 0.01
     assert stats.kstest(scale**power, stats.uniform(0.01, 0.99).cdf).pvalue > 0.01
     assert abs(np.corrcoef(location[::2], location[1::2])[0, 1]) < 0.15
+
+
+def test_overlap_and_segments_draw_from_their_own_ranges():
+    location, scale = np.hstack([Overlap().distribution(u) for u in range(400)])
+    assert stats.kstest(location, stats.uniform(-1, 2).cdf).pvalue > 0.01
+    assert stats.kstest(scale, stats.uniform(0.3, 1.2).cdf).pvalue > 0.01
+    location, scale = np.hstack([Segments().distribution(u) for u in range(200)])
+    assert not location.any() and stats.kstest(scale, stats.uniform(0.01, 2.99).cdf).pvalue > 0.01
+    assert [array.shape for array in vars(load_stream("segments")[0].train).values()] == [
+        (1000, 5),
+        (1000, 5),
+        (1000, 0),
+    ]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -11,6 +11,7 @@ from ccrl_avalanche.evaluation.regression import halves, predict_curve
 ROWS, DOMAIN = pool([domain.test for domain in load_stream("mixed_gauss[rows=8,test_rows=400]", seed=100)])
 TRUE = ROWS.changing
 NOISE = np.random.default_rng(0).normal(size=TRUE.shape)
+OF_THE_DATA = ("label_only_mcc", "truth_correlation", "truth_correlation_within", "chance_mcc_within")
 WARPS = [lambda z: z**3, np.exp, lambda z: -np.arcsinh(z), lambda z: 1e-9 * z + 5, lambda z: 1e200 * z]
 
 
@@ -34,12 +35,12 @@ def test_a_rotation_scores_its_cosine_and_keeps_the_subspace(degrees):
 @pytest.mark.parametrize("estimate", [np.full(TRUE.shape, 0.1), np.empty((len(TRUE), 0))])
 def test_a_constant_or_missing_estimate_scores_exactly_zero(estimate):
     scores = score(estimate, TRUE, DOMAIN, true_invariant=ROWS.invariant)
-    assert {value for name, value in scores.items() if name != "label_only_mcc"} == {0}
+    assert {value for name, value in scores.items() if name not in OF_THE_DATA} == {0}
 
 
 def test_pure_noise_scores_near_zero():
     scores = score(NOISE, TRUE, DOMAIN, true_invariant=ROWS.invariant)
-    assert max(value for name, value in scores.items() if name != "label_only_mcc") < 0.06
+    assert max(value for name, value in scores.items() if name not in OF_THE_DATA) < 0.06
 
 
 def test_spare_estimates_cost_nothing_and_an_unmatched_latent_scores_zero():

@@ -16,14 +16,16 @@ from ccrl_avalanche.models.flow import Flow
 
 def shaken(model, domains=2):
     model.grow(domains)
-    model.requires_grad_(False)
+    model.remember(torch.randn(50, 2), torch.arange(50) % 2)
+    model.requires_grad_(False).eval().prepare(1.5 * torch.randn(50, 2) + 1)
     for parameter in model.parameters():
         parameter += 0.12 * torch.randn_like(parameter)
     return model
 
 
 def test_with_standard_priors_the_likelihood_is_that_of_an_nflows_flow():
-    model, x = Flow(3, 3, 1), torch.randn(20, 3)
+    model, x = Flow(3, 3, 1).eval(), torch.randn(20, 3)
+    model.remembered = True
     model.stack.weights.data += 0.2 * torch.randn_like(model.stack.weights)
     expected = -ReferenceFlow(model.stack, StandardNormal([3])).log_prob(x)
     torch.testing.assert_close(model(x, torch.zeros(20, dtype=torch.long))[:, 0], expected)

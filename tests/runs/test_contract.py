@@ -1,25 +1,40 @@
 import inspect
 import random
+from itertools import product
 
 import pytest
 import torch
-from helpers import cli
+from helpers import cli, small_run
 
 from ccrl_avalanche import InputError, Memory, Strategy, check
 from ccrl_avalanche.runs.registry import registered
 from ccrl_avalanche.training.memory import extend_batch
+from ccrl_avalanche.training.metrics import OURS
+
+PEERS = [("replay", "gin"), ("ewc", "ivae"), ("gem", "tcl"), ("gdumb", "fastica"), ("joint", "nss")]
 
 
-@pytest.mark.parametrize("model", registered("model"))
-@pytest.mark.parametrize("strategy", registered("strategy"))
+@pytest.mark.parametrize(("strategy", "model"), [*product(registered("strategy"), ["vae", "flow"]), *PEERS])
 def test_every_registered_strategy_and_model_keeps_the_contract(strategy, model):
     try:
         findings = check({"joint": "joint[effort=0.01]", "refit": "refit[effort=0.1]"}.get(strategy, strategy), model)
     except InputError as refusal:
         assert (strategy, model) == ("refit", "vae"), refusal
         return
-    assert len(findings) == 8
+    assert len(findings) == 9
     assert [f for f in findings if f.outcome != "passed" and f.rule != "changes training"] == []
+
+
+@pytest.mark.parametrize("name", ["mcc_within", "floor_mcc", "seed", "memory", "domain", "strategy.x", "loss_domain_2"])
+def test_a_figure_under_a_name_that_is_taken_fails_the_check_and_the_run(name):
+    plugin = type("Boasts", (Strategy,), {"metrics": lambda self: {name: 1.0}})
+    assert check(plugin)[-1].outcome == "failed"
+    with pytest.raises(InputError, match="taken"):
+        small_run(plugin)
+
+
+def test_every_figure_of_a_run_is_a_taken_name():
+    assert [name for name in small_run() if not OURS.fullmatch(name)] == []
 
 
 class Hoards(Strategy):

@@ -1,12 +1,15 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import FLAGS, PLUGINS, SMALL, STREAM, cli, sites, small_run
 
-from ccrl_avalanche import InputError, compare, report
+from ccrl_avalanche import InputError, compare, figure, load_stream, pool, report, score
+from ccrl_avalanche.runs.registry import registered
 from ccrl_avalanche.sweeps.roster import roster
 from ccrl_avalanche.sweeps.suite import Suite, shipped_suites
+from ccrl_avalanche.training.template import LatentTemplate
 
 
 def test_a_comparison_pairs_seeds_isolates_failures_and_reuses_what_is_finished():
@@ -100,6 +103,53 @@ def test_a_run_that_two_problems_share_is_trained_once_and_listed_in_both():
 def test_seeds_that_change_nothing_are_no_replicates():
     runs = Suite.of(None, 3, {"strategy": "naive", "stream": STREAM, "data_seed": 1, "init_seed": 2}).runs
     assert (len(runs), len(roster(runs))) == (3, 1)
+
+
+def test_an_option_is_swept_in_one_expression_and_becomes_a_column_and_an_axis():
+    results = compared(strategy=["naive", "replay[ratio=0.5|2, memory=8]"], domains=2, seeds=2)
+    final = results.table.query("domain == 2")
+    assert final["strategy.ratio"].dropna().unique().tolist() == [0.5, 2]
+    assert (set(final["memory"]), set(final["strategy.memory"].dropna())) == ({""}, {8})
+    floor, naive, replay = figure("c", "sweep").axes[0].lines
+    assert replay.get_xydata() == pytest.approx(
+        final.groupby("strategy.ratio")["mcc_within"].mean().reset_index().values
+    )
+    assert len({*naive.get_ydata()}) == len({*floor.get_ydata()}) == 1
+    assert {"sweep1.pdf", "sweep1-column.pdf", "problem1-matrix.pdf"} <= {f.name for f in Path("c/figures").iterdir()}
+
+
+def test_a_bar_inside_quotes_is_no_sweep_and_composed_plugins_are_swept_too():
+    runs = Suite.of(None, 1, {"stream": "gauss", "strategy": [["a[k='x|y']", "b[k=1|2]"]]}).runs
+    assert [run["strategy"] for run in runs] == [["a[k='x|y']", "b[k=1]"], ["a[k='x|y']", "b[k=2]"]]
+
+
+def test_a_new_entry_is_trained_alone_and_ranked_beside_the_published_results():
+    top = 'published = "shipped.csv"\nstrategy = ["naive", "gem"]\n[entry]\nstrategy = "naive"'
+    Path("s.toml").write_text(top)
+    shipped = compared(suite="s.toml", out="first", domains=2).table
+    shutil.copy("first/results.csv", "shipped.csv")
+    for strategies, trained in ((["replay"], 1), (["agem", "gem"], 3)):
+        results = compared(suite="s.toml", strategy=strategies, domains=2)
+        assert sorted(results.table.query("domain == 2")["strategy"]) == sorted({"naive", "gem", *strategies})
+        assert len(list(Path("c/runs").iterdir())) == trained
+    assert results.table.query("strategy == 'naive'")["mcc"].tolist() == pytest.approx(shipped["mcc"][:2].tolist())
+
+
+def test_the_leaderboards_published_results_are_those_of_its_suite_and_of_todays_streams():
+    published = pd.read_csv(Suite.of("leaderboard", None, {"strategy": "naive"}).published).query("domain == 9")
+    keys = ["strategy", "model", "stream", "seed"]
+    asked = [[run[key] for key in keys] for run in Suite.of("leaderboard", None, {}).runs]
+    assert sorted(published[keys].to_numpy().tolist()) == sorted(asked)
+    assert set(registered("strategy")) <= set(published["strategy"])
+    for stream, rows in published.query("seed == 0").groupby("stream"):
+        test, domain = pool([one.test for one in load_stream(stream)])
+        floor = score(test.x, test.changing, domain)["mcc_within"]
+        assert rows["floor_mcc_within"].to_numpy() == pytest.approx(floor, abs=1e-3)
+
+
+def test_when_a_run_is_scored_does_not_change_its_seconds(monkeypatch):
+    monkeypatch.setattr(LatentTemplate, "now", lambda self: self.clock.train_iterations)  # a step takes a second
+    assert [small_run("joint", score_at=at)["train_seconds"] for at in ([], [3])] == [16, 16]
 
 
 def test_results_outlive_their_run_folders():

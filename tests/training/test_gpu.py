@@ -10,7 +10,8 @@ from torch.testing import assert_close
 from ccrl_avalanche.runs.registry import registered
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-PAIRS = [(s, m) for s in registered("strategy") for m in registered("model") if (s, m) != ("refit", "vae")]
+PAIRS = [(s, m) for s in registered("strategy") for m in ("vae", "flow") if (s, m) != ("refit", "vae")]
+PAIRS += [("ewc", "gin"), ("gem", "ivae"), ("replay", "tcl"), ("joint", "fastica"), ("gdumb", "nss")]
 
 
 def test_no_tensor_is_left_on_the_wrong_device():

@@ -28,7 +28,9 @@ class NaturalGradient:
     def direction(self, step: int, weights: Tensor, gradient: Tensor, regularisation: Tensor) -> Tensor:
         if step % DESCENT.fisher_every == 0:
             fisher = self.objective.fisher(weights, self.objective.sample.draw(self.rows, self.objective.stack.width))
-            fisher.diagonal(0, 1, 2).add_(DESCENT.fisher_damping + regularisation[:, None])
+            fisher.diagonal(0, 1, 2).mul_(1 + DESCENT.fisher_share).add_(
+                DESCENT.fisher_damping + regularisation[:, None]
+            )
             factor, failed = torch.linalg.cholesky_ex(fisher)
             identity = torch.eye(weights.shape[1], device=weights.device)
             factor = factor.where(failed[:, None, None] == 0, identity)

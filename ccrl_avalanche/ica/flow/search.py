@@ -91,7 +91,8 @@ class Search:
         generator = self.sample.generator
         stack = build(parent.form, generator)
         layers, shape = parent.weights.tensor_split([sum(stack.sizes)])
-        curvature = stack.curvature(stack.split(layers[None]))[0]
+        curvature = stack.curvature(stack.split(layers[None]))[0].cpu().log()
+        curvature += SEARCH.jitter * torch.randn(stack.depth, generator=generator)
         kept = round(min(depth, stack.depth) * (1 - renewed))
         plan: list[int | None] = [*curvature.topk(kept).indices.sort().values.tolist()]
         while len(plan) < depth:
