@@ -6,12 +6,13 @@ It writes strategies/tuned_for_flow.toml. The strategies read their values there
 files, and a test holds the two to agree.
 
 Each setting starts with three values on a geometric ladder. In every further round, each gets one more: beyond the
-best if that is at an end, and otherwise halfway to its better neighbour. Rounds go on until no best value is at an end.
+best if that is at an end, and otherwise halfway to its better neighbour. After five values, a search goes on only while
+its best is at an end.
 """
 
 import tempfile
 from dataclasses import dataclass, field
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ from joblib import Parallel, delayed
 import ccrl_avalanche as ccrl
 
 DATA = [("overlap", 100), ("overlap", 101), ("mixed_gauss", 102), ("mixed_gauss", 103)]
-DOMAINS, FEWEST_VALUES, MOST_VALUES = 5, 5, 7
+DOMAINS, VALUES, MOST_VALUES = 5, 5, 9
+LEVEL = 0.005
+"""More passes never hurt, but they cost time, so the fewest that come this near to the best are chosen."""
 TARGET = Path(__file__).parents[2] / "strategies" / "tuned_for_flow.toml"
 
 
@@ -38,6 +41,8 @@ class Knob:
 
     @property
     def best(self) -> Any:
+        if self.option == "passes":
+            return min(value for value, score in self.scores.items() if score >= max(self.scores.values()) - LEVEL)
         return max(self.scores, key=self.scores.__getitem__)
 
     @property
@@ -109,6 +114,7 @@ def write() -> None:
     lines = [
         "# Written by benchmarks/studies/tune.py. Each value has the best mean mcc_within of those in its comment,",
         f"# after {DOMAINS} domains of {', '.join(f'{stream} with seed {seed}' for stream, seed in DATA)}.",
+        f"# Of passes, which cost time, it is the fewest that score within {LEVEL} of the best.",
     ]
     for knob in KNOBS:
         tried = ", ".join(f"{value}: {score:.3f}" for value, score in sorted(knob.scores.items()))
@@ -118,14 +124,13 @@ def write() -> None:
 
 def main() -> None:
     with Parallel(-1, batch_size=1) as parallel:
-        for tried in count(3):
-            trials = [(knob, value) for knob in KNOBS for value in knob.next_values()]
+        while unsettled := [k for k in KNOBS if len(k.scores) < (MOST_VALUES if k.scores and k.at_an_end else VALUES)]:
+            if not (trials := [(knob, value) for knob in unsettled for value in knob.next_values()]):
+                return
             runs = (delayed(measure)(knob.settings(value), *data) for (knob, value), data in product(trials, DATA))
             for (knob, value), score in zip(trials, np.reshape(parallel(runs), (-1, len(DATA))).mean(1), strict=True):
                 knob.scores[value] = score
             write()
-            if tried >= MOST_VALUES or (tried >= FEWEST_VALUES and not any(knob.at_an_end for knob in KNOBS)):
-                return
 
 
 if __name__ == "__main__":

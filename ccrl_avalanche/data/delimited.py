@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 
 from ccrl_avalanche.common.errors import InputError
@@ -15,6 +15,7 @@ SEPARATORS = "\t;|,"  # the comma last: "1,5;2,5" also splits evenly at commas
 SAMPLED_LINES = 2000
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+UNDER_A_THOUSAND = re.compile(r"[+-]?\d{1,3}")
 LAST_MARK = re.compile(r"[+-]?(?:\d{1,3}(?:[.,'\s]\d{3})+|\d*)([.,])\d+(?:[eE][+-]?\d+)?")
 
 
@@ -50,18 +51,24 @@ def find_layout(path: Path, asked_for: Collection[str]) -> Layout:
     header = rows[number]
     if not any(name in header for name in asked_for) and _is_data(header):
         raise InputError(f"{path}, row {number}: this looks like data, not names; put a header above it")
-    return Layout(
-        separator, _decimal(path, [cell for n, row in rows.items() if n > number for cell in row]), header, number
-    )
+    body = [row for n, row in rows.items() if n > number]
+    return Layout(separator, _decimal(path, body, separator), header, number)
 
 
-def _decimal(path: Path, cells: list[str]) -> str:
+def _decimal(path: Path, rows: list[list[str]], separator: str) -> str:
     """The mark that most numbers end with, among those where it cannot stand for thousands."""
+    cells = [cell for row in rows for cell in row]
     marks = Counter(
         found[1] for cell in cells if (found := LAST_MARK.fullmatch(cell)) and not THOUSANDS.fullmatch(cell)
     )
-    if not marks and (example := next((cell for cell in cells if "," in cell and THOUSANDS.fullmatch(cell)), None)):
-        raise InputError(f"{path}: the comma in {example} could mark decimals or thousands; save the file without it")
+    for column in () if marks else zip_longest(*rows, fillvalue=""):
+        # A point is a decimal mark unless there is a sign of the opposite: semicolons, or 3.185 beside 432.
+        doubted = ",." if separator == ";" or any(UNDER_A_THOUSAND.fullmatch(cell) for cell in column) else ","
+        for found in (found for cell in column if (found := THOUSANDS.fullmatch(cell)) and found[1] in doubted):
+            if not found[2]:  # with two marks, as in the address 192.168.100.200, it is no decimal
+                mark = "comma" if found[1] == "," else "point"
+                cause = f"the {mark} in {found[0]} could mark decimals or thousands"
+                raise InputError(f"{path}: {cause}; save the file with no marks for thousands, and not with 3 decimals")
     return "," if marks[","] > marks["."] else "."
 
 

@@ -172,7 +172,7 @@ def _empty_rows(path: Path, frame: pd.DataFrame, separator: str) -> list[int]:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(path)
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")  # or one null would round large integers to floats
     return frame.reset_index(drop=not any(frame.index.names))
 
 

@@ -30,7 +30,7 @@ class FastICA(LinearModel):
         observations: int,
         latents: int,
         changing: int,
-        fun: Annotated[Contrast, Field(description="how distance from a Gaussian is measured")] = "logcosh",
+        fun: Annotated[Contrast, Field(description="how distance from a Gaussian is measured")] = "cube",
         algorithm: Annotated[Algorithm, Field(description="find the latents together, or one by one")] = "parallel",
     ) -> None:
         super().__init__(observations, latents, changing)

@@ -66,7 +66,7 @@ class GIN(Invertible):
     """The flow of Sorrenson et al., 2020, which keeps volume and has a Gaussian for each domain."""
 
     traceable = True
-    recipe: ClassVar = {"steps": 400, "learning_rate": 0.005, "decay": 0.5, "clip_norm": 10}
+    recipe: ClassVar = {"steps": 400, "learning_rate": 0.01, "decay": 0.5, "clip_norm": 10}
 
     def __init__(
         self,

@@ -7,6 +7,8 @@ frozen would pin the map to the coordinates of the first domains, which identify
 loss, so its gradient is the same whether or not they count as constants, and each row has a gradient of its own.
 """
 
+from typing import ClassVar
+
 import torch
 from nflows.transforms import Transform
 from torch import Tensor, nn
@@ -19,7 +21,7 @@ from ccrl_avalanche.models.moments import Units, gaussian_loss
 class Invertible(LatentModel):
     """A subclass sets `stack`, the map."""
 
-    terms = ("negative_log_likelihood",)
+    terms: ClassVar[tuple[str, ...]] = ("negative_log_likelihood",)
     stack: Transform
 
     def __init__(self, observations: int, latents: int, changing: int) -> None:

@@ -33,7 +33,7 @@ class IVAE(LatentModel):
         observations: int,
         latents: int,
         changing: int,
-        noise: Annotated[float, Field(gt=0, description="the decoder's deviation, as a share of a column's")] = 0.1,
+        noise: Annotated[float, Field(gt=0, description="the decoder's deviation, as a share of a column's")] = 0.2,
         hidden: Annotated[int, Field(ge=1, le=4096, description="neurons in a hidden layer")] = 32,
     ) -> None:
         super().__init__(observations, latents, changing)

@@ -1,6 +1,7 @@
 """The plain network that the neural peers share."""
 
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
@@ -20,6 +21,7 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """x has its rows last, so that small products vectorise."""
+        layer: Any
         for layer in self.hidden:
             x = leaky_relu(layer.weight @ x + layer.bias[:, None], SLOPE)
         return self.last.weight @ x + self.last.bias[:, None]

@@ -39,7 +39,7 @@ class NSS(LinearModel):
         observations: int,
         latents: int,
         changing: int,
-        ridge: Annotated[float, Field(gt=0, description="share of the pooled covariance added to each")] = 0.01,
+        ridge: Annotated[float, Field(gt=0, description="share of the pooled covariance added to each")] = 1e-6,
     ) -> None:
         super().__init__(observations, latents, changing)
         self.ridge = ridge

@@ -122,7 +122,7 @@ def problems(table: pd.DataFrame, view: View | None = None, named_as_in: pd.Data
 
     A method is named by the settings that vary in its problem, or else in the table `named_as_in`.
     """
-    view = view or View()
+    view = view or View.of()
     if view.latent is not None and len(table):
         if f"mcc_latent_{view.latent}" not in table:
             raise InputError(f"no run has a changing latent {view.latent}")

@@ -54,7 +54,7 @@ def sweeps(results: Results, name: str) -> Iterator[tuple[str, Figure]]:
                 lines[problem.name][method.name][None if pd.isna(value) else value] = problem, method
     for heading, methods in lines.items():
         if ticks := sorted({value for points in methods.values() for value in points if value is not None}):
-            yield heading, _draw(methods, ticks, view.called(column, view.called(option)))
+            yield heading, _draw(dict(sorted(methods.items())), ticks, view.called(column, view.called(option)))
 
 
 def _without(option: str, spec: str) -> str:
@@ -64,7 +64,7 @@ def _without(option: str, spec: str) -> str:
 
 def _draw(lines: dict[str, dict[Any, tuple[Problem, Method]]], ticks: list[Any], label: str) -> Figure:
     firsts = {name: next(iter(points.values())) for name, points in lines.items()}
-    problem, looks = next(iter(firsts.values()))[0], styles(sorted(lines))
+    problem, looks = next(iter(firsts.values()))[0], styles(lines)
     by_value = {value: one for points in lines.values() for value, (one, _) in points.items() if value is not None}
     figure, grid = figures.panels(problem.view.inches, len(problem.metrics))
     for axes, metric in zip(grid, problem.metrics, strict=True):

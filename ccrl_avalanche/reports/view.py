@@ -30,13 +30,13 @@ class View(Declared):
     metric: Several = Field((), description="Show this column of results.csv. Repeat it for several, in your order.")
     rename: Several = Field((), description="Call a method, metric or option by another name, as in gem=GEM.")
     x: Several = Field((), description="Draw the final scores against this setting or option.")
-    width: Literal["column", "page"] | Annotated[float, Field(ge=2, le=20)] | None = Field(
-        None, description="Of the figures: column, page, or inches. By default there is a file for each of the two."
+    width: Literal["column", "page"] | Annotated[float, Field(ge=2, le=20)] = Field(
+        "page", description="Of the figures: a paper's column, its page, or inches."
     )
 
     @property
     def inches(self) -> float:
-        return INCHES[self.width or "page"] if not isinstance(self.width, float) else self.width
+        return INCHES[self.width] if isinstance(self.width, str) else self.width
 
     def called(self, name: str, otherwise: str | None = None) -> str:
         """Names may hold = themselves, so an entry is matched by its beginning."""

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ccrl_avalanche.common.files import write_atomically
 from ccrl_avalanche.common.pages import embedded, render
 from ccrl_avalanche.reports import latex, tables
-from ccrl_avalanche.reports.drawing import KINDS, draw, shown_problems, swept, viewed
+from ccrl_avalanche.reports.drawing import KINDS, draw, shown_problems, swept
 from ccrl_avalanche.reports.problems import Problem
 from ccrl_avalanche.reports.results import FIGURES, LATEX, PAGE, RUNS, TABLE, Results, is_finished
 from ccrl_avalanche.runs.folder import Run
@@ -26,8 +26,6 @@ def write_report(folder: Path, results: Results) -> None:
             stale.unlink()
     sections = [_section(folder, f"problem{number}", problem, found) for number, problem in enumerate(found, 1)]
     against = [_shown(folder, f"sweep{number}", *sweep) for number, sweep in enumerate(sweeps, 1)]
-    if results.view.width is None:
-        _write_columns(folder, viewed(results, width="column"))
     overview = tables.overview(found)
     write_atomically(folder / LATEX, latex.document(results.title, _latex_tables(results, found, overview)))
     write_atomically(folder / TABLE, results.csv())
@@ -52,26 +50,11 @@ def _section(folder: Path, stem: str, problem: Problem, among: list[Problem]) ->
     }
 
 
-def _write_columns(folder: Path, results: Results) -> None:
-    """Every figure again, as wide as one column."""
-    found = shown_problems(results)
-    for number, problem in enumerate(found, 1):
-        for kind in KINDS:
-            if figure := draw(kind, problem, found):
-                _save(folder, f"problem{number}-{kind}-column", figure)
-    for number, (_, figure) in enumerate(swept(results), 1):
-        _save(folder, f"sweep{number}-column", figure)
-
-
 def _shown(folder: Path, name: str, heading: str, figure: Figure) -> tuple[str, str]:
-    _save(folder, name, figure)
-    figure.set_layout_engine("none")  # laid out once
-    return heading, embedded(figure)
-
-
-def _save(folder: Path, name: str, figure: Figure) -> None:
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # for a run's scatter grid, which has no style of its own
         figure.savefig(folder / FIGURES / f"{name}.pdf", dpi=200)
+    figure.set_layout_engine("none")  # laid out once
+    return heading, embedded(figure)
 
 
 def _latex_tables(

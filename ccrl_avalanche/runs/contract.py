@@ -92,6 +92,8 @@ class Experiments:
         self.held: list[tuple[np.ndarray, int]] = []
         """After each domain of the plain run: hashes of the rows held, and the bytes."""
 
+        self.taken_name: str | None = None
+
     def trains(self) -> str | None:
         def note(assembly: Assembly) -> None:
             self.held.append(_held(assembly))
@@ -100,7 +102,6 @@ class Experiments:
             except InputError as error:
                 self.taken_name = f"{error}."
 
-        self.taken_name: str | None = None
         self.weights = self._train(after=note)
         return None if all(t.isfinite().all() for t in self.weights) else "Some weights are not finite."
 

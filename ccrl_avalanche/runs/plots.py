@@ -1,5 +1,6 @@
 """A run's pictures."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from ccrl_avalanche.common.files import write_atomically
 from ccrl_avalanche.evaluation.transfer import score_matrix
 from ccrl_avalanche.runs.settings import Settings
 
@@ -22,7 +24,10 @@ STAGE_STYLE: dict[str, Any] = {"color": "0.4", "horizontalalignment": "right", "
 MOST_PANELS, MOST_POINTS = 8, 3000
 
 
-def plot_run(folder: Path, settings: Settings, metrics: pd.DataFrame, latents: Mapping[str, np.ndarray]) -> None:
+def plot_run(
+    folder: Path, settings: Settings, metrics: pd.DataFrame, latents: Mapping[str, np.ndarray], private: bool
+) -> None:
+    """The scatter grid shows single rows, so it is as `private` as they are."""
     title = f"{' + '.join(settings.strategy)}, {settings.model} on {settings.stream}, seed {settings.seed}"
     figures = {"scatter": scatter_grid(latents)} if has_truth(latents) else {}
     if latents["true"].shape[1]:
@@ -32,7 +37,8 @@ def plot_run(folder: Path, settings: Settings, metrics: pd.DataFrame, latents: M
         figures["matrix"].colorbar(image, label=SCORES["mcc_within"])
     for name, figure in figures.items():
         figure.suptitle(title, parse_math=False)
-        figure.savefig(folder / f"{name}.png", dpi=110)
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
+        write_atomically(folder / f"{name}.png", picture.getvalue(), private=private and name == "scatter")
 
 
 def mark_stages(axes: Axes, changing: int, domains: int) -> None:

@@ -1,6 +1,7 @@
 """One run: train, score and checkpoint after each domain, then write the results."""
 
 import copy
+import io
 import logging
 import shutil
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from avalanche.logging import TensorboardLogger
 
-from ccrl_avalanche.common.files import write_json
+from ccrl_avalanche.common.files import write_atomically, write_json
 from ccrl_avalanche.common.state import UnsavableError, save_state
 from ccrl_avalanche.common.threads import has_second_core, using_threads
 from ccrl_avalanche.models.storage import load_with_models, model_state, save_with_models
@@ -107,10 +108,12 @@ def _train(assembly: Assembly, folder: Path, loggers: list[Any], progress: bool,
             resumable = resumable and _checkpoint(assembly, folder, table)
     table.write()
     latents = scorer.latents()
-    np.savez(folder / layout.LATENTS, allow_pickle=False, **latents)
+    np.savez(arrays := io.BytesIO(), allow_pickle=False, **latents)
+    private = assembly.plan.data.is_real  # with the model, the latents give the test rows back
+    write_atomically(folder / layout.LATENTS, arrays.getvalue(), private=private)
     save_state(folder / layout.MODEL, model_state(assembly.template.model))
     if plots:
-        plot_run(folder, settings, table.frame(), latents)
+        plot_run(folder, settings, table.frame(), latents, private)
     write_json(folder / layout.RESULT, table.after(settings.domains))  # last: it marks the run as finished
 
 

@@ -16,7 +16,8 @@ class WandBLogger(BaseLogger):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.run = wandb.init(**{"reinit": "create_new"} | settings)
+        settings.setdefault("reinit", "create_new")  # or a second logger would write into the first one's run
+        self.run = wandb.init(**settings)
         self.scores: dict[str, float] = {}
         self.known: set[str] = set()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from ccrl_avalanche import InputError
 from ccrl_avalanche.common.files import as_cell_text
 from ccrl_avalanche.data.measurements import Part, read_parts, unseen
+from ccrl_avalanche.data.tables import Table
 
 VALUES = np.random.default_rng(0).normal(size=(60, 3)).round(4) * [1, 1000, 1]
 FRAME = pd.DataFrame(VALUES, columns=["temp", "flow rate", "pH"]).assign(site=["Zürich", "007", "2024-01-31"] * 20)
@@ -100,6 +102,8 @@ def test_numbers_may_be_names_when_they_rise_evenly():
         (with_cell(9, "temp", "1,500"), "row 9, column temp: '1,500' is not"),
         (FRAME.assign(pH=FRAME["pH"].abs().map("{}-".format)).to_csv(index=False), "row 2, column pH"),
         ("a;b;site\n" + "1,234;5,678;x\n" * 9, "decimals or thousands"),
+        ("a;b;site\n" + "1.234;5.678;x\n" * 9, "the point in 1.234 could mark decimals or thousands"),
+        ("a\tb\tsite\n" + "3.185\t7\tx\n432\t8\tx\n" * 9, "the point in 3.185"),
         ("a;b;site\n" + "1,2;5,6;x\n3,1;2;x\n0,5;7;x\n" * 3 + "1.234;5;x\n", "row 11, column a: '1.234' is not"),
         (CLEAN.encode("cp1252"), "save it as CSV UTF-8"),
         ("", "is empty"),
@@ -112,6 +116,15 @@ def test_numbers_may_be_names_when_they_rise_evenly():
 def test_a_bad_file_is_refused_naming_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_three_decimals_are_decimals_where_nothing_suggests_thousands():
+    assert read("a,b,site\n" + "1.234,7,x\n5.678,8,x\n" * 9, ["a", "b"])[1][0].x[:2, 0].tolist() == [1.234, 5.678]
+
+
+def test_large_integers_beside_a_null_stay_exact():
+    pyarrow.parquet.write_table(pyarrow.table({"id": [2**60, None, 2**60 + 1]}), "a.parquet")
+    assert Table.read(Path("a.parquet")).labels("id").tolist() == [str(2**60), "", str(2**60 + 1)]
 
 
 def test_a_pickle_inside_an_npz_file_is_refused():

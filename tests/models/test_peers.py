@@ -157,6 +157,11 @@ def test_a_peers_default_is_the_value_that_tuning_chose(model):
     assert value == (cls.recipe.get(option) or inspect.signature(cls).parameters[option].default)
 
 
+def test_gdumbs_passes_may_follow_the_size_of_the_domains():
+    made = trained("gdumb[passes=1.5x]", domains=2, batch_size=48, epochs=1)
+    assert made.template.clock.train_exp_iterations == 1.5 * 320 / 48
+
+
 def test_a_strategy_has_the_values_tuned_for_its_model_unless_it_is_told_others():
     found = [
         assembled(s, model=m).plugins[0].margin for s, m in [("gem", "vae"), ("gem", "flow"), ("gem[margin=0]", "flow")]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from avalanche.evaluation.metrics import MinibatchLoss
 from avalanche.logging import InteractiveLogger, TextLogger
-from helpers import FLAGS, STREAM, cli, flat, scores, small_run, spy, trained, weights
+from helpers import FLAGS, STREAM, cli, flat, scores, sites, small_run, spy, trained, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ccrl_avalanche import InputError, TrainingError, load_run, load_stream, pool, score
@@ -65,7 +65,7 @@ def test_scoring_never_changes_training(strategy):
 
 def test_a_longer_run_passes_through_the_shorter_one():
     longer = small_run("gem").metrics.query("domain == 2").set_index("metric")["value"]
-    assert scores(longer.to_dict()) == scores(small_run("gem", domains=2))
+    assert scores(longer.drop("mcc_within_domain_3").to_dict()) == scores(small_run("gem", domains=2))
 
 
 def test_no_plugin_sees_test_rows_or_mcc():
@@ -244,3 +244,11 @@ def test_a_model_loads_again_whatever_its_defaults_are_or_have_become(options, t
     assert encodes_as_it_did(small_run(model=f"mine.py:Mine{options}", out="a"))
     exec(OWN_MODEL.replace("gain=1", "gain=2"), edited := {})
     assert encodes_as_it_did(load_run("a", model_class=edited["Mine"]))
+
+
+def test_what_gives_a_users_rows_away_is_for_its_owner_alone():
+    frame, truth = sites(domains=2, rows=80)
+    frame.assign(z=truth[:, 0]).to_csv("a.csv", index=False)
+    run = small_run(stream="files", data="a.csv", domain="site", truth="z", domains=2, epochs=1, plots=True)
+    private = {file.name for file in run.folder.glob("*.*") if not file.stat().st_mode & 0o077}
+    assert private >= {"latents.npz", "scatter.png", "checkpoint.safetensors"}

@@ -115,7 +115,7 @@ def test_an_option_is_swept_in_one_expression_and_becomes_a_column_and_an_axis()
         final.groupby("strategy.ratio")["mcc_within"].mean().reset_index().values
     )
     assert len({*naive.get_ydata()}) == len({*floor.get_ydata()}) == 1
-    assert {"sweep1.pdf", "sweep1-column.pdf", "problem1-matrix.pdf"} <= {f.name for f in Path("c/figures").iterdir()}
+    assert {"sweep1.pdf", "problem1-matrix.pdf"} <= {f.name for f in Path("c/figures").iterdir()}
 
 
 def test_a_bar_inside_quotes_is_no_sweep_and_composed_plugins_are_swept_too():
