@@ -18,7 +18,9 @@ from ccrl_avalanche.runs.plots import FLOOR_STYLE, SCORES, draw_matrix, mark_sta
 
 Styles = Mapping[str, Mapping[str, Any]]
 MOST_BANDS = 5
-PANEL_WIDTH, PANEL_HEIGHT, MAP_WIDTH = 3.0, 1.9, 1.35
+PANEL_WIDTH, PANEL_HEIGHT, MAP_WIDTH = 3.0, 2.05, 1.35
+TOP = 1.04
+"""Of a score's axis, with room for a marker at 1."""
 TITLES = SCORES | {"loss": "held-out loss", "train_seconds": "training seconds", "stored_bytes": "bytes stored"}
 
 
@@ -59,7 +61,7 @@ def draw_curves(axes: Axes, problem: Problem, metric: str, styles: Styles) -> No
     if floor := problem.everything.curve(f"floor_{metric}"):
         axes.plot(list(floor), [point.mean for point in floor.values()], **FLOOR_STYLE)
         mark_stages(axes, int(problem.everything.rows["changing"].iloc[0]), max(floor))
-    axes.set(xlabel="domains learned", ylabel=title(problem, metric), ylim=(0, 1.02) if floor else None)
+    axes.set(xlabel="domains learned", ylabel=title(problem, metric), ylim=(0, TOP) if floor else None)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -79,7 +81,7 @@ def costs(problem: Problem, styles: Styles) -> Figure:
             axes.errorbar(method.estimate(cost).mean, quality.mean, quality.margin, elinewidth=0.6, **style)
         if (floor := problem.everything.estimate(f"floor_{metric}")).count:
             axes.axhline(floor.mean, **FLOOR_STYLE)
-            axes.set_ylim(0, 1.02)
+            axes.set_ylim(0, TOP)
         axes.set(xlabel=title(problem, cost), ylabel=title(problem, metric))
     time.set_xlim(left=0)
     size.set_xscale("symlog", linthresh=1e4, linscale=0.5)

@@ -34,7 +34,7 @@ def _table(label: str, caption: str, table: Table) -> str:
     letters = sum(max(map(len, column)) + 3 for column in zip(*table, strict=True))
     kind = "table*" if letters > COLUMN_LETTERS else "table"
     lines = [rf"\begin{{{kind}}}[tbp]", r"\centering\small", rf"\caption{{{caption.translate(ESCAPES)}}}"]
-    lines += [rf"\label{{{label}}}", rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}"]
+    lines += [rf"\label{{{label}}}\smallskip", rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}"]
     lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
     return "\n".join([*lines, rf"\end{{{kind}}}", ""])
 

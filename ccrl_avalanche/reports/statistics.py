@@ -65,7 +65,7 @@ class Estimate:
     def __format__(self, spec: str) -> str:
         if not self.count:
             return "n/a"
-        return format(self.mean, spec or ".3f") + (f" ± {self.margin:.3f}" if self.count > 1 else "")
+        return format(self.mean, spec or "z.3f") + (f" ± {self.margin:.3f}" if self.count > 1 else "")
 
     def __str__(self) -> str:
         return format(self)

@@ -71,7 +71,7 @@ def _draw(lines: dict[str, dict[Any, tuple[Problem, Method]]], ticks: list[Any],
         floors = [by_value[value].everything.estimate(f"floor_{metric}").mean for value in ticks]
         if not pd.isna(floors).all():
             axes.plot(ticks, floors, **FLOOR_STYLE)
-            axes.set_ylim(0, 1.02)
+            axes.set_ylim(0, figures.TOP)
         for name, points in lines.items():
             chosen = {value: points.get(value, points.get(None)) for value in ticks}
             means = {value: point[1].estimate(metric) for value, point in chosen.items() if point}

@@ -124,7 +124,7 @@ def _costs(problem: Problem) -> dict[str, tuple[str, str]]:
     """Each figure's heading and format. Losses differ between models, so forgetting is in mcc_within if it can be."""
     in_score = "mcc_within_forgetting" in problem.everything.rows and problem.has_truth
     forgetting = {"mcc_within_forgetting": "forgetting"} if in_score else {"forgetting": "rise in loss"}
-    columns = {figure: (name, ".3f") for figure, name in forgetting.items()}
+    columns = {figure: (name, "z.3f") for figure, name in forgetting.items()}
     columns |= {"train_seconds": ("seconds", ".1f"), "stored_bytes": ("bytes stored", ",.0f")}
     return {figure: (problem.view.called(figure, name), spec) for figure, (name, spec) in columns.items()}
 
