@@ -1,5 +1,7 @@
 """Failures that the command line reports in one line, with no traceback."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Iterable
 from typing import Any

@@ -1,5 +1,7 @@
 """Python state as JSON and tensors in one safetensors file, so that saving needs no pickle and loading runs no code."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -4,6 +4,8 @@ At these sizes PyTorch spends more time dispatching operations than computing th
 `torch.compile` spends seconds in every process even when its cache is warm.
 """
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import shutil

@@ -141,7 +141,7 @@ def _read_if_clean(
             pass
         try:
             frame = parse(stream, layout, as_text, decimal or ".", file.separator, skipinitialspace=file.padded)
-        except pd.errors.ParserError, pd.errors.ParserWarning:
+        except (pd.errors.ParserError, pd.errors.ParserWarning):
             return None
     frame.index += layout.start + 1
     numeric = sorted(layout.numeric.intersection(measured))

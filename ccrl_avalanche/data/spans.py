@@ -1,5 +1,7 @@
 """Spans of the calendar, such as 1D or 3M, and the name of the one that holds each time."""
 
+from __future__ import annotations
+
 import re
 from typing import NamedTuple
 

@@ -59,7 +59,7 @@ class Table:
                 table = cls(path, read_npz(path))
             else:
                 table = cls(path, *(read_sheet if is_workbook(path) else read_text)(path, text, numbers))
-        except InputError, FileNotFoundError, PermissionError, IsADirectoryError:
+        except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
             raise
         except UnicodeError as error:
             raise InputError(f"{path} mixes encodings, or has one that we do not read: save it as CSV UTF-8") from error

@@ -1,5 +1,7 @@
 """A table's column of times, however they are written."""
 
+from __future__ import annotations
+
 import logging
 import re
 import warnings

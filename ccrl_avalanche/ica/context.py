@@ -1,5 +1,7 @@
 """What a choice may look at while it is fitted."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

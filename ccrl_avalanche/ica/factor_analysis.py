@@ -6,6 +6,8 @@ Given Ψ, the likeliest L is Ψ^½ V (Λ − I)^½, where V Λ Vᵀ is the leadi
 1940). The columns are standardised, and every covariance comes as a root R, with covariance = RᵀR.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 

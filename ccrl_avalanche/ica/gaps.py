@@ -1,5 +1,7 @@
 """Missing cells, filled with what a Gaussian expects of them given the rest of their row."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -9,6 +9,8 @@ A changing latent pays nothing, and an invariant one pays back all of g. Until i
 c (1 − exp(−g / c)), as in the flow's objective, so that a few latents take up all of the change.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 
 import numpy as np

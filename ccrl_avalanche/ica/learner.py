@@ -1,5 +1,7 @@
 """The one learner. `ContinualICA`, the commands for users' data, and the strategies `refit` and `joint` all hold it."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any

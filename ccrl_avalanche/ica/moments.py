@@ -1,5 +1,7 @@
 """A domain's mean and covariance. They are all that a linear model needs, however many rows there were."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """The learner's fitted steps, chained: from rows to latents and back, and the density of rows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,5 +1,7 @@
 """One domain's rows, split into those that are fitted and those that are held out to choose between fits."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

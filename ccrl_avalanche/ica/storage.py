@@ -142,7 +142,7 @@ def _load(folder: Path) -> Snapshot:
     state = _load_model(folder)
     try:
         return _with_memory(folder, state)
-    except InputError, FileNotFoundError:
+    except (InputError, FileNotFoundError):
         if _load_model(folder)["memory"] == state["memory"]:
             raise
     return _load(folder)

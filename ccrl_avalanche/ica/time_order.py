@@ -4,6 +4,8 @@ The mean of n rows has the variance σ² τ / n, where τ = 1 + 2 Σₖ rₖ sum
 It is 1 for independent rows, and 199 where each row keeps 0.99 of the last. n / τ is the effective number of rows.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

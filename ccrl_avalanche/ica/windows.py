@@ -1,5 +1,7 @@
 """Time as the domain: long files, cut by the calendar, by a number of rows, or where they change."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace

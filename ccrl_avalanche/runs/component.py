@@ -1,5 +1,7 @@
 """A strategy, stream or model as a run is given it: as text, as a class, or as a ready-made object."""
 
+from __future__ import annotations
+
 import uuid
 from collections.abc import Mapping
 from functools import cached_property

@@ -1,5 +1,7 @@
 """A run as it was asked for, with its data. Nothing here imports PyTorch, so most faults show at once."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

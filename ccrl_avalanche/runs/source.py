@@ -164,7 +164,7 @@ def _parsed(source: bytes) -> tuple[bytes, list[ast.Import | ast.ImportFrom]]:
     """A digest of the syntax tree without its docstrings, and the import statements at any depth."""
     try:
         tree = ast.parse(source)
-    except SyntaxError, ValueError:  # importing it will say what is wrong
+    except (SyntaxError, ValueError):  # importing it will say what is wrong
         return source, []
     nodes = list(ast.walk(tree))
     for node in nodes:

@@ -127,7 +127,7 @@ def test_a_kill_at_any_step_leaves_the_old_model_or_the_new(model, change, monke
             try:
                 change()
                 break
-            except StopIteration, RuntimeError:
+            except (StopIteration, RuntimeError):
                 pass
         outcomes.append(state())
     after = state()

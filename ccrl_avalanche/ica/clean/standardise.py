@@ -1,5 +1,7 @@
 """The columns as the later steps see them: the same whatever their units, signs or order."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -7,6 +7,8 @@ With z = f(x), latent i in domain u has a location μᵤᵢ, a scale σᵤᵢ an
 μ and σ are not learned. They are the mean and deviation of the batch's own z, which maximise a Gaussian's likelihood.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch

@@ -1,5 +1,7 @@
 """What new rows are set beside. It holds moments and coefficients but no rows, so a shared model has it too."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 
 import numpy as np

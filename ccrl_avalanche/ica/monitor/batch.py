@@ -1,5 +1,7 @@
 """A batch of new rows, with its faulty sensors found and set aside, so that its latents tell of the causes alone."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

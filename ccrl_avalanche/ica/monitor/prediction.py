@@ -6,6 +6,8 @@ t is a linear estimate of some of the causes. The curve takes up what is not lin
 saturates. The rest is a Gaussian that is made very wide along the causes, so that it expects little of their values.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 

@@ -1,5 +1,7 @@
 """The latents' distribution in one domain or batch, and a test of whether two are the same."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """Which columns depart from what the others predict of them, by more than sound ones do in the known domains."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

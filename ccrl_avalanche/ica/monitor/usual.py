@@ -10,6 +10,8 @@ neighbours. With s² the variance of such errors, and σ² that of the domain's 
 error grows with the square of the distance, so that term grows faster past d̄, and past the edge of the known domains.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
