@@ -52,6 +52,12 @@ class DescentSettings:
     """Rows in a step, shared evenly among the domains. At this size a step costs little more than its overhead."""
     fewest_batch_rows: int = 32
     """Of each domain in a step, since the priors take their moments from those rows."""
+    most_batch_domains: int = 12
+    """A step takes so many at random, so that its cost does not grow with their number."""
+    fewest_fisher_rows: int = 16
+    """Of each domain, in an estimate of the Fisher matrix."""
+    most_fisher_domains: int = 96
+    """That takes many more domains than a step does, since one narrow domain can set most of the curvature."""
     momentum: float = 0.9
     """Averages the noise of about ten batches."""
     last_regularisation: float = 0.005

@@ -35,12 +35,11 @@ def test_the_inverse_undoes_the_map(form, seed):
 
 
 @given(forms, seeds)
-def test_a_batch_of_starts_and_copies_for_each_row_give_what_each_start_does(form, seed):
+def test_a_batch_of_starts_gives_what_each_start_does(form, seed):
     (first, x), (second, _) = bent(form, seed), bent(form, seed + 1)
     weights = torch.stack([first.weights, second.weights])[..., None]
     expected = torch.stack([first(x)[0].T, second(x)[0].T])
-    for copies in (weights, weights.expand(-1, -1, len(x))):
-        torch.testing.assert_close(first.run(first.split(copies), x.T)[0], expected)
+    torch.testing.assert_close(first.run(first.split(weights), x.T)[0], expected)
 
 
 @given(forms, seeds, st.lists(st.integers(0, 4), max_size=3))

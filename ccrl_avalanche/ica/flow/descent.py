@@ -25,7 +25,8 @@ class NaturalGradient:
 
     def direction(self, step: int, weights: Tensor, gradient: Tensor, regularisation: Tensor) -> Tensor:
         if step % DESCENT.fisher_every == 0:
-            fisher = self.objective.fisher(weights, self.objective.sample.draw(self.rows, self.objective.stack.width))
+            rows = self.objective.sample.draw(self.rows, self.objective.stack.width, DESCENT.most_fisher_domains)
+            fisher = self.objective.fisher(weights, rows)
             fisher.diagonal(0, 1, 2).mul_(1 + DESCENT.fisher_share).add_(
                 DESCENT.fisher_damping + regularisation[:, None]
             )
@@ -73,6 +74,7 @@ def is_large(size: int) -> bool:
     return size > DESCENT.most_dense_weights
 
 
+@torch.inference_mode()
 def descend(objective: Objective, weights: Tensor, rate: Tensor, regularisation: Tensor, steps: int) -> Tensor:
     """Train each start with its own rate and regularisation.
 
@@ -80,11 +82,10 @@ def descend(objective: Objective, weights: Tensor, rate: Tensor, regularisation:
     regularisation with its cube, so that the likelihood alone has the last word.
     """
     optimiser = (Soap if is_large(weights.shape[1]) else NaturalGradient)(objective, weights)
-    rows = objective.batch_rows()
     for step in range(steps):
         left = min(1.0, 2 * (1 - step / steps))
         now = regularisation * left**3 + DESCENT.last_regularisation
-        gradient = objective.gradient(weights, objective.sample.draw(rows, objective.stack.width), now)
+        gradient = objective.gradient(weights, objective.batch(), now)
         direction = optimiser.direction(step, weights, gradient, now)
         weights = torch.addcmul(weights, rate[:, None], direction, value=-(left**2))
     return weights

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ccrl_avalanche.ica.flow.forms import Form
-from ccrl_avalanche.ica.flow.objective import Objective, efficient_information
-from ccrl_avalanche.ica.flow.prior import LOG_ROOT_TAU
+from ccrl_avalanche.ica.flow.objective import Objective
+from ccrl_avalanche.ica.flow.prior import LOG_ROOT_TAU, SHAPE_SIZE
 from ccrl_avalanche.ica.flow.selection import Solution, guarded
 
 ROWS_A_LATENT = 8
@@ -30,26 +30,27 @@ class JointObjective(Objective):
     def fisher_rows(self) -> int:
         return max(super().fisher_rows(), self.batch_rows(), (self.stack.width + 1) * (self.stack.width + 2))
 
-    def prior_loss(self, z: Tensor, shape: Tensor) -> Tensor:
-        return self._gaussians(z)[1].diagonal(0, -1, -2).log().sum(2).mean(1)
+    def prior_gradients(self, z: Tensor, shape: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+        """A row's gradient is the inverse covariance times its distance from the mean, but for the ridge."""
+        mean, root = _gaussians(z, floor)
+        precision = torch.cholesky_solve(torch.eye(z.shape[1], device=z.device).expand_as(root), root)
+        precision.diagonal(0, 2, 3).mul_(1 + RIDGE + floor.max())
+        return (precision @ (z.transpose(1, 2) - mean)).transpose(1, 2), _no_gradient(z)
 
-    def fisher(self, weights: Tensor, x: Tensor) -> Tensor:
-        """As in `Objective.fisher`. A free covariance can also mimic the products of two whitened latents."""
-        with torch.enable_grad():
-            copies, z, log_det, _ = self.by_row(weights, x)
-            mean, root = self._gaussians(z.detach())
-            u = torch.linalg.solve_triangular(root, z.transpose(1, 2) - mean, upper=False)
-            scores = torch.autograd.grad(u.square().sum() / 2 - log_det.sum(), copies)[0]
-        first, second = torch.triu_indices(self.stack.width, self.stack.width, device=x.device)
-        u = u.detach()
-        return efficient_information(scores, torch.cat([u, u[:, :, first] * u[:, :, second]], 2))
+    def prior_scores(self, z: Tensor, shape: Tensor, floor: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A free covariance can also mimic the products of two whitened latents."""
+        mean, root = _gaussians(z, floor)
+        u = torch.linalg.solve_triangular(root, z.transpose(1, 2) - mean, upper=False)
+        first, second = torch.triu_indices(self.stack.width, self.stack.width, device=z.device)
+        pull = torch.linalg.solve_triangular(root.mT, u, upper=True).transpose(1, 2)
+        return pull, _no_gradient(z), torch.cat([u, u[:, :, first] * u[:, :, second]], 2)
 
     @torch.no_grad()
     def evaluate(self, form: Form, weights: Tensor) -> list[Solution]:
         """Each start's loss on held-out rows, under the Gaussians of its fitted rows."""
         blocks, width, losses = self.unpack(weights[..., None])[0], form.width, []
         for fitted, held_out in zip(self.sample.fit, self.sample.held_out, strict=True):
-            mean, root = self._gaussians(self.stack.run(blocks, fitted[:width])[0][:, :, None])
+            mean, root = _gaussians(self.stack.run(blocks, fitted[:width])[0][:, :, None], self.sample.floor)
             z, log_det, matrix_log_dets = self.stack.run(blocks, held_out[:width])
             u = torch.linalg.solve_triangular(root[:, 0], z - mean[:, 0], upper=False)
             scales = matrix_log_dets.sum(1) - root[:, 0].diagonal(0, 1, 2).log().sum(1) - len(held_out) * LOG_ROOT_TAU
@@ -61,10 +62,16 @@ class JointObjective(Objective):
             Solution(form, one, changes, 0 * ones, ones, loss, loss) for one, loss in zip(weights, each, strict=True)
         ]
 
-    def _gaussians(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """From (starts, width, domains, rows), each domain's mean and the Cholesky factor of its covariance."""
-        z = z.transpose(1, 2)
-        centred = z - (mean := z.mean(3, keepdim=True))
-        covariance = centred @ centred.mT / z.shape[3]
-        floor = (RIDGE + self.variance_floor.max()) * covariance.diagonal(0, -1, -2)
-        return mean, torch.linalg.cholesky_ex(covariance + floor.diag_embed()).L
+
+def _gaussians(z: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """From (starts, width, domains, rows), each domain's mean and the Cholesky factor of its covariance."""
+    z = z.transpose(1, 2)
+    centred = z - (mean := z.mean(3, keepdim=True))
+    covariance = centred @ centred.mT / z.shape[3]
+    covariance.diagonal(0, 2, 3).mul_(1 + RIDGE + floor.max())
+    return mean, torch.linalg.cholesky_ex(covariance).L
+
+
+def _no_gradient(z: Tensor) -> Tensor:
+    """For the shapes."""
+    return z.new_zeros(len(z), SHAPE_SIZE, z.shape[1], z[0, 0].numel())

@@ -27,6 +27,24 @@ def neg_log_prob(u: Tensor, shape: Tensor) -> Tensor:
     return (n_squared - n_squared.log1p()) / 2 + stretch.log() + (LOG_ROOT_TAU - log_gain - log_tail)
 
 
+def gradients(u: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+    """Of −log q(u): with respect to u, and to the shape, with that along the second axis.
+
+    With k = δ asinh t + ε, ∂/∂k = sinh² k · tanh k, and ∂/∂t = (δ ∂/∂k + t / √(1 + t²)) / √(1 + t²). Both sinh and
+    asinh are written out, since PyTorch's are ten times as slow as its exp and log.
+    """
+    log_gain, shift, log_tail, skew = shape
+    gain, tail = log_gain.exp(), log_tail.exp()
+    t = (scaled := u * gain) + shift
+    stretch = (t * t).add_(1).sqrt_()
+    bent = t.abs().add_(stretch).log_().copysign_(t).mul_(tail)
+    rising = (bent + skew).clamp_(-FARTHEST, FARTHEST).exp_()
+    falling = rising.reciprocal()
+    of_k = (rising - falling).pow_(3).div_(rising.add_(falling)).mul_(0.25)
+    of_t = t.div_(stretch).addcmul_(of_k, tail).div_(stretch)
+    return of_t * gain, torch.stack([scaled.mul_(of_t).sub_(1), of_t, bent.mul_(of_k).sub_(1), of_k], 1)
+
+
 def from_normal(noise: Tensor, shape: Tensor) -> Tensor:
     """Solve for u, which maps standard normal draws n to draws of the shape."""
     log_gain, shift, log_tail, skew = shape

@@ -1,13 +1,22 @@
 """The rows of one fit, as tensors on its device."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ccrl_avalanche.data.stream import MOST_DOMAINS
 from ccrl_avalanche.ica.rows import Split, thinned
 from ccrl_avalanche.ica.settings import ROWS
+
+
+class Draw(NamedTuple):
+    x: Tensor
+    """(width, domains, rows)."""
+    floor: Tensor
+    """`Sample.floor`, for these domains."""
 
 
 class Sample:
@@ -39,9 +48,16 @@ class Sample:
         self.counts = torch.tensor([rows.shape[1] for rows in fitted])
         self._rows = torch.cat(fitted, 1)
         self._firsts = self.counts.cumsum(0) - self.counts
+        self.floor = (2 / self.counts.square())[:, None].to(self.device)
+        """A flow can squeeze a handful of rows to a point, for an infinite likelihood. So a domain of n rows has at
+        least 2 / n² of the usual variance."""
 
-    def draw(self, rows: int, width: int) -> Tensor:
-        """(width, domains, rows), drawn with replacement. So domains weigh the same, whatever their sizes."""
-        drawn = torch.randint(2**40, (self.domains, rows), generator=self.generator)
-        index = (self._firsts[:, None] + drawn % self.counts[:, None]).to(self.device)
-        return self._rows[:width].index_select(1, index.flatten()).view(width, self.domains, rows)
+    def draw(self, rows: int, width: int, most_domains: int = MOST_DOMAINS) -> Draw:
+        """So many rows of each domain, with replacement. So domains weigh the same, whatever their sizes."""
+        firsts, counts, floor = self._firsts, self.counts, self.floor
+        if self.domains > most_domains:
+            chosen = torch.randperm(self.domains, generator=self.generator)[:most_domains]
+            firsts, counts, floor = firsts[chosen], counts[chosen], floor[chosen.to(self.device)]
+        drawn = torch.randint(2**40, (len(counts), rows), generator=self.generator)
+        index = (firsts[:, None] + drawn % counts[:, None]).to(self.device)
+        return Draw(self._rows[:width].index_select(1, index.flatten()).view(width, -1, rows), floor)

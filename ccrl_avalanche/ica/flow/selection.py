@@ -45,7 +45,7 @@ def evaluate(objective: Objective, form: Form, weights: Tensor, latents: int, co
     sample, (blocks, shape) = objective.sample, objective.unpack(weights[..., None])
     fitted = [objective.stack.run(blocks, rows[: form.width])[0] for rows in sample.fit]
     means = torch.stack([z.mean(2, keepdim=True) for z in fitted], 2)
-    moments = objective.moments(means, torch.stack([z.var(2, keepdim=True) for z in fitted], 2))
+    moments = Moments.floored(means, torch.stack([z.var(2, keepdim=True) for z in fitted], 2), sample.floor)
 
     x = torch.cat(sample.held_out, 1)
     counts = torch.tensor([rows.shape[1] for rows in sample.held_out], device=x.device)

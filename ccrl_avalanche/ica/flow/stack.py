@@ -5,7 +5,7 @@
 Each g is an invertible nonlinearity, so log |det ∂f/∂x| = Σ log |det W_l| + Σ log |det ∂g_l/∂z|.
 
 `Stack.run` takes weights as (starts, size, 1) and rows last, (starts, width, rows), so that small products
-vectorise. Weights of shape (starts, size, rows) give each row its own copy, and so its own gradient.
+vectorise. At these sizes autograd spends most of its time on bookkeeping, so `pull_back` applies the chain rule itself.
 """
 
 import math
@@ -18,10 +18,14 @@ from torch import Tensor, nn
 
 Blocks = dict[str, Tensor]
 """A stack's weights by name, each (starts, layers, ...)."""
+Tape = list[tuple[Tensor, ...]]
+"""What each layer noted on the way forward."""
+Factors = dict[str, tuple[Tensor, ...]]
+"""Each row's gradient of each block, (starts, layers, any, rows). A matrix's is the outer product of two of those."""
 
 
 class Stack(Transform):
-    """A new stack is linear. A kind of layer is a subclass that writes the five methods that follow the constructor."""
+    """A new stack is linear. A kind of layer is a subclass that writes the seven methods that follow the constructor."""
 
     depths: ClassVar[tuple[int, ...]]
     """The depths that the search tries, in order."""
@@ -43,8 +47,12 @@ class Stack(Transform):
         """Weights that make every nonlinearity the identity."""
         raise NotImplementedError
 
-    def layers(self, blocks: Blocks, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, and the log-determinant of the nonlinearities alone, (starts, rows)."""
+    def layers(self, blocks: Blocks, z: Tensor, tape: Tape) -> tuple[Tensor, list[Tensor]]:
+        """The outputs, and each nonlinearity's slopes: the diagonal of its triangular Jacobian, less any 1s."""
+        raise NotImplementedError
+
+    def pull_back(self, blocks: Blocks, tape: Tape, pull: Tensor) -> Factors:
+        """Each row's gradient of `pull` · outputs − Σ log slopes."""
         raise NotImplementedError
 
     def invert_nonlinearity(self, blocks: Blocks, layer: int, z: Tensor) -> Tensor:
@@ -52,6 +60,10 @@ class Stack(Transform):
 
     def curvature(self, blocks: Blocks) -> Tensor:
         """How far each nonlinearity is from the identity, (starts, depth)."""
+        raise NotImplementedError
+
+    def curvature_gradient(self, blocks: Blocks) -> Blocks:
+        """Of the total curvature, for the blocks on which it depends."""
         raise NotImplementedError
 
     def split(self, weights: Tensor) -> Blocks:
@@ -97,8 +109,8 @@ class Stack(Transform):
 
     def run(self, blocks: Blocks, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The outputs, the nonlinearities' log-determinant (starts, rows), and each matrix's (starts, depth + 1)."""
-        z, log_det = self.layers(blocks, x.expand(len(blocks["bias"]), -1, -1))
-        return z, log_det, torch.linalg.slogdet(blocks["matrix"][..., 0]).logabsdet
+        z, slopes = self.layers(blocks, x.expand(len(blocks["bias"]), -1, -1), [])
+        return z, torch.cat(slopes, 1).log().sum(1), torch.linalg.slogdet(blocks["matrix"][..., 0]).logabsdet
 
     def forward(self, inputs: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         z, nonlinear_log_det, matrix_log_dets = self.run(self.split(self.weights[None, :, None]), inputs.T)
@@ -115,11 +127,20 @@ class Stack(Transform):
 
 
 def by_layer(matrices: Tensor) -> tuple[Tensor, ...]:
-    """Each layer's matrices: (starts, out, in), or (starts, out, in, rows) where rows have their own."""
+    """Each layer's matrices, (starts, out, in)."""
     return matrices.squeeze(-1).unbind(1)
 
 
-def affine(matrix: Tensor, z: Tensor, bias: Tensor | None = None) -> Tensor:
-    if matrix.dim() == 4:
-        return (matrix * z[:, None]).sum(2) + (0 if bias is None else bias)
-    return torch.bmm(matrix, z) if bias is None else torch.baddbmm(bias, matrix, z)
+def stacked(layers: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    """From a tuple for each layer, tensors of (starts, layers, any, rows)."""
+    return [torch.stack(parts, 1) for parts in zip(*layers, strict=True)]
+
+
+def summed(factors: tuple[Tensor, ...]) -> Tensor:
+    """A block's gradient over all rows, (starts, its size)."""
+    return (factors[0] @ factors[1].mT if len(factors) == 2 else factors[0].sum(-1)).flatten(1)
+
+
+def by_row(factors: tuple[Tensor, ...]) -> Tensor:
+    """A block's gradient for each row, (starts, its size, rows)."""
+    return (factors[0][:, :, :, None] * factors[1][:, :, None] if len(factors) == 2 else factors[0]).flatten(1, -2)
