@@ -62,3 +62,9 @@ def _beyond_chance(squares: np.ndarray, terms: int, rows: np.ndarray) -> Depende
         np.tensordot(shares**2, 2 * terms * chance**2, 1),
     )
     return Dependence(excess * others, variance * others)
+
+
+def whitened(y: np.ndarray) -> np.ndarray:
+    """The nearest columns that do not correlate. Any dependence that is left among them is curved."""
+    left, _, axes = np.linalg.svd(y - y.mean(0), full_matrices=False)
+    return left @ axes

@@ -58,6 +58,8 @@ class DescentSettings:
     """Of each domain, in an estimate of the Fisher matrix."""
     most_fisher_domains: int = 96
     """That takes many more domains than a step does, since one narrow domain can set most of the curvature."""
+    cull_at: float = 0.5
+    """After this share of the steps, a start that is far behind seldom catches up."""
     momentum: float = 0.9
     """Averages the noise of about ten batches."""
     last_regularisation: float = 0.005
@@ -119,6 +121,18 @@ class SearchSettings:
     """A winner that beats its polished parent by this much a row and latent has found a better optimum."""
     most_generations: int = 3
     """Such a winner parents another batch, up to this many batches, which bounds the time of an update."""
+    surviving: float = 0.4
+    """The share of a batch's new starts that go on after the cull."""
+    near: float = 0.04
+    """A family that trails by more than this a row and latent, at one depth, does not win at the next."""
+    least_unexplained: float = 0.006
+    """If the others explain less of each changing output's variance, a better flow would add under 0.005 to a score."""
+    doubt: float = 0.5
+    """Standard errors that are added to that share, so that few rows do not end a search by chance."""
+    settled_domains: int = 12
+    """With more, an update only polishes the flow, unless it is the challengers' turn or some domain misfits."""
+    misfit: float = 0.1
+    """A domain misfits if the others explain this share of a changing output's variance there."""
     fewest_domains: int = 3
     """One domain or two say little about the layers, and a form chosen on them would be slow to dislodge."""
 

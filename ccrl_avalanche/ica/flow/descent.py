@@ -4,6 +4,8 @@ A domain that is a hundred times narrower than the others makes the loss 10,000 
 across all layers at once. Adam crawls there, and the natural gradient does not.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -21,7 +23,11 @@ class NaturalGradient:
     def __init__(self, objective: Objective, weights: Tensor) -> None:
         self.objective = objective
         self.velocity = torch.zeros_like(weights)
+        self.inverse_root = weights.new_zeros(len(weights), 0, 0)
         self.rows = objective.fisher_rows()
+
+    def keep(self, starts: list[int]) -> None:
+        self.velocity, self.inverse_root = self.velocity[starts], self.inverse_root[starts]
 
     def direction(self, step: int, weights: Tensor, gradient: Tensor, regularisation: Tensor) -> Tensor:
         if step % DESCENT.fisher_every == 0:
@@ -75,14 +81,26 @@ def is_large(size: int) -> bool:
 
 
 @torch.inference_mode()
-def descend(objective: Objective, weights: Tensor, rate: Tensor, regularisation: Tensor, steps: int) -> Tensor:
-    """Train each start with its own rate and regularisation.
+def descend(
+    objective: Objective,
+    weights: Tensor,
+    rate: Tensor,
+    regularisation: Tensor,
+    steps: int,
+    survivors: Callable[[Tensor], list[int]] | None = None,
+) -> Tensor:
+    """Train each start with its own rate and regularisation. Part of the way, only the `survivors` go on.
 
     Both hold for the first half of the steps. Then `left` falls from 1 to 0, the rate with its square and the
     regularisation with its cube, so that the likelihood alone has the last word.
     """
-    optimiser = (Soap if is_large(weights.shape[1]) else NaturalGradient)(objective, weights)
+    optimiser = Soap(objective, weights) if is_large(weights.shape[1]) else NaturalGradient(objective, weights)
+    cull = round(DESCENT.cull_at * steps)
     for step in range(steps):
+        if survivors and isinstance(optimiser, NaturalGradient) and len(weights) > 2 and step == cull:
+            kept = survivors(weights)
+            weights, rate, regularisation = weights[kept], rate[kept], regularisation[kept]
+            optimiser.keep(kept)
         left = min(1.0, 2 * (1 - step / steps))
         now = regularisation * left**3 + DESCENT.last_regularisation
         gradient = objective.gradient(weights, objective.batch(), now)

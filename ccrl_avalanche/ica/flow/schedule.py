@@ -40,6 +40,8 @@ CHALLENGERS: tuple[tuple[Challenger, ...], ...] = (
 
 LARGE_FLOWS_TURNS = (4, 8, 16, 32, 64, 128, 256, 512)
 """A large flow is slow to fit, so it is challenged only when the number of domains has doubled."""
+LATE_TURNS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768)
+"""After many domains, one more tells little. So even a small flow waits until they have grown by a third or a half."""
 
 
 def starts(size: int, has_parent: bool) -> tuple[Start, ...]:
@@ -52,7 +54,8 @@ def starts(size: int, has_parent: bool) -> tuple[Start, ...]:
 
 def challengers(domains: int, size: int) -> tuple[int, tuple[Challenger, ...]]:
     """How many times the table has been gone through, and its row for this update, which may be empty."""
-    turns = LARGE_FLOWS_TURNS if is_large(size) else range(SEARCH.fewest_domains, domains + 1)
+    early = range(SEARCH.fewest_domains, SEARCH.settled_domains + 1)
+    turns = LARGE_FLOWS_TURNS if is_large(size) else (*early, *LATE_TURNS)
     if domains not in turns:
         return 0, ()
     laps, row = divmod(turns.index(domains), len(CHALLENGERS))

@@ -1,16 +1,19 @@
 """Chooses the flow's kind of layer, depth and width by held-out likelihood.
 
 Descent alone often ends in a poor optimum. So several starts train as one batch, the best becomes the parent of the
-next batch, and other forms challenge it. `schedule.py` says which, and when.
+next batch, and other forms challenge it. `schedule.py` says which, and when. The search ends as soon as a flow's
+outputs are independent.
 """
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ccrl_avalanche.ica.dependence import dependence, whitened
 from ccrl_avalanche.ica.flow import schedule
 from ccrl_avalanche.ica.flow.descent import descend, is_large
 from ccrl_avalanche.ica.flow.forms import KINDS, Form, build
@@ -19,7 +22,7 @@ from ccrl_avalanche.ica.flow.objective import Objective
 from ccrl_avalanche.ica.flow.prior import SHAPE_SIZE
 from ccrl_avalanche.ica.flow.sample import Sample
 from ccrl_avalanche.ica.flow.selection import Candidate, Solution, best_of, evaluate
-from ccrl_avalanche.ica.settings import SEARCH
+from ccrl_avalanche.ica.settings import SEARCH, SELECTION
 
 
 @dataclass(frozen=True)
@@ -37,31 +40,43 @@ class Search:
     """Whether the outputs may depend on each other."""
 
     def afresh(self, linear: Tensor | None, thorough: bool) -> Solution:
-        """Try every family, each as deep as helps. Some of the simplest starts begin at this linear unmixing.
+        """Try the families, as deep as helps. Some of the simplest starts begin at this linear unmixing.
 
         A domain or two identify nothing, and others will follow. They get one batch, unless the search is `thorough`.
         """
-        first, *others = self._families()
+        families = self._families()
+        first = families[0]
         parent = self._straight(first, linear) if linear is not None and first.width == len(linear) else None
+        leaders = [self._best(self.batch(first, parent))]
         if self.sample.domains < SEARCH.fewest_domains and not thorough:
-            return self._best(self.batch(first, parent))
-        solutions = [self._deepen(self.batch(first, parent)), *(self._deepen(self.batch(form)) for form in others)]
-        return self.evolve(self._best(solutions))
+            return leaders[0]
+        if not self._explains(leaders[0]):
+            leaders += [self._best(self.batch(form)) for form in families[1:]]
+        best = self._race(leaders)
+        if self._explains(best) and self._explains(best := self._best([best, self._polished(best)])):
+            return best
+        return self._best([self.evolve(best), best])
 
     def onward(self, previous: Candidate) -> Solution:
-        """Refit the previous solution beside fresh starts. Then one other form challenges it."""
-        best = self.evolve(previous)
+        """Polish the previous solution. If that leaves something unexplained, other starts and forms challenge it."""
+        best = self._polished(previous)
         laps, challengers = schedule.challengers(self.sample.domains, len(best.weights))
+        is_settled = self.sample.domains > SEARCH.settled_domains and not challengers
+        if self._explains(best) or (is_settled and not self._misfits_a_domain(best)):
+            return best
+        best = self.evolve(best)
+        if self._explains(best):
+            return best
         others = [form for form in self._families() if form._replace(depth=best.form.depth) != best.form]
         for challenger in challengers:
             if challenger == "other family" and others:
-                return self._best([best, self._deepen(self.batch(others[(laps + 1) % len(others)]))])
+                return self._race([best, self._best(self.batch(others[(laps + 1) % len(others)]))], resting=best)
             if challenger == "shallower" and (form := self._shallower(best.form)):
                 return self._best([best, *self.batch(form, best)])
             if challenger == "deeper" and (form := self._deeper(best.form)):
                 # One step only for a large flow: it gains from more training alone, which would pass for depth.
                 large = is_large(len(best.weights))
-                return self._best([best, *self.batch(form, best)]) if large else self._deepen([best])
+                return self._best([best, *self.batch(form, best)]) if large else self._race([best])
         return best
 
     def evolve(self, parent: Candidate) -> Solution:
@@ -73,12 +88,15 @@ class Search:
                 break
         return best
 
-    def batch(self, form: Form, parent: Candidate | None = None) -> list[Solution]:
-        """Train several starts together. Some descend from `parent`, which may differ from `form` in depth."""
+    def batch(self, form: Form, parent: Candidate | None = None, alone: bool = False) -> list[Solution]:
+        """Train several starts together. Some descend from `parent`, which may differ from `form` in depth.
+
+        The first start always runs to the end. With `alone`, it is the only one.
+        """
         sample = self.sample
         objective = (JointObjective if self.joint else Objective)(build(form, sample.generator), sample, self.changing)
         size = sum(objective.sizes)
-        starts = schedule.starts(size, has_parent=parent is not None)
+        starts = schedule.starts(size, has_parent=parent is not None)[: 1 if alone else None]
         fresh = objective.stack.fresh(len(starts), sample.generator).to(sample.device)
         weights = torch.nn.functional.pad(fresh, (0, objective.sizes[1]))
         for row, start in zip(weights, starts, strict=True):
@@ -87,11 +105,42 @@ class Search:
         rate, regularisation = weights.new_tensor([(start.rate, start.regularisation) for start in starts]).T
         # A large flow's steps achieve less. One wider than its latents must also straighten thin directions of noise.
         slowness = 2 if is_large(size) else form.width / self.latents
-        steps = math.ceil(self.effort * max(SEARCH.fewest_steps, SEARCH.steps_a_layer * form.depth) * slowness)
-        trained = descend(objective, weights, rate, regularisation, steps)
-        if isinstance(objective, JointObjective):
-            return objective.evaluate(form, trained)
-        return evaluate(objective, form, trained, self.latents, self.counted)
+        usual = SEARCH.fewest_steps if alone else max(SEARCH.fewest_steps, SEARCH.steps_a_layer * form.depth)
+
+        def judged(weights: Tensor) -> list[Solution]:
+            if isinstance(objective, JointObjective):
+                return objective.evaluate(form, weights)
+            return evaluate(objective, form, weights, self.latents, self.counted)
+
+        def survivors(weights: Tensor) -> list[int]:
+            costs = [one.cost for one in judged(weights)]
+            rivals = sorted(range(0 if parent is None else 1, len(costs)), key=costs.__getitem__)
+            return ([] if parent is None else [0]) + rivals[: math.ceil(SEARCH.surviving * len(rivals))]
+
+        steps = math.ceil(self.effort * usual * slowness)
+        return judged(descend(objective, weights, rate, regularisation, steps, survivors))
+
+    def _polished(self, parent: Candidate) -> Solution:
+        return self.batch(parent.form, parent, alone=True)[0]
+
+    def _explains(self, solution: Solution) -> bool:
+        """Whether its outputs are so nearly independent that no other flow could do much better."""
+        excess, error = self._dependence(solution, self.sample.fit)
+        return bool(np.all(excess + SEARCH.doubt * error < SEARCH.least_unexplained))
+
+    def _misfits_a_domain(self, solution: Solution) -> bool:
+        found = (self._dependence(solution, [rows]) for rows in self.sample.fit)
+        return any(np.any(excess - SELECTION.dependence_errors * error > SEARCH.misfit) for excess, error in found)
+
+    def _dependence(self, solution: Solution, domains: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """Of each changing output on the others, with its standard error. Where none changes, of every output."""
+        stack, width = build(solution.form, torch.Generator()), solution.form.width
+        blocks = stack.split(solution.weights[None, : sum(stack.sizes), None])
+        outputs = [stack.run(blocks, rows[:width])[0][0].T.nan_to_num(0, 0, 0).cpu().numpy() for rows in domains]
+        rows = np.outer([len(z) / self.sample.slowness for z in outputs], np.ones(width))
+        excess, error = dependence(list(map(whitened, outputs)) if self.joint else outputs, rows).of_each()
+        judged = (solution.changes | ~solution.changes.any()).cpu().numpy()
+        return excess[judged] + (0 if math.isfinite(solution.loss) else math.inf), error[judged]
 
     def _straight(self, form: Form, matrix: Tensor) -> Candidate:
         """A flow that is this linear map: its last matrix undoes the rotations of the others."""
@@ -119,15 +168,23 @@ class Search:
             plan.insert(int(torch.randint(len(plan) + 1, (), generator=generator)), None)
         return torch.cat([stack.rebuilt(layers, plan, generator), shape])
 
-    def _deepen(self, solutions: list[Solution]) -> Solution:
-        """Go one depth further for as long as that wins."""
-        best = self._best(solutions)
-        while form := self._deeper(best.form):
-            winner = self._best([best, *self.batch(form, best)])
-            if winner is best:
-                break
-            best = winner
-        return best
+    def _race(self, leaders: list[Solution], resting: Solution | None = None) -> Solution:
+        """Deepen each family's leader, the shallowest first, for as long as that wins and the family keeps up.
+
+        It keeps up if it is the best of all, or near the best that any family had at its depth.
+        """
+        seen, running = list(leaders), [one for one in leaders if one is not resting]
+        while running and not self._explains(best := self._best(leaders)):
+            one = running.pop(min(range(len(running)), key=lambda i: (running[i].form.depth, running[i].cost)))
+            pace = min(other.cost for other in seen if other.form.depth <= one.form.depth)
+            has_rival_deeper = any(depth > one.form.depth for depth in self._depths(best.form.kind))
+            keeps_up = one is best or (has_rival_deeper and one.cost < pace + SEARCH.near * self.latents)
+            if keeps_up and (form := self._deeper(one.form)):
+                winner = self._best([one, *self.batch(form, one)])
+                leaders = [winner if other is one else other for other in leaders]
+                seen.append(winner)
+                running += [] if winner is one else [winner]
+        return self._best(leaders)
 
     def _deeper(self, form: Form) -> Form | None:
         depths = [depth for depth in self._depths(form.kind) if depth > form.depth]

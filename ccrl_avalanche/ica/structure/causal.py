@@ -12,12 +12,12 @@ from ccrl_avalanche.ica.causal.fitting import fit_mechanisms
 from ccrl_avalanche.ica.causal.mechanisms import Mechanisms
 from ccrl_avalanche.ica.causal.targets import MOST_RESTARTED, find_targets
 from ccrl_avalanche.ica.context import Context
-from ccrl_avalanche.ica.dependence import correlation, dependence
+from ccrl_avalanche.ica.dependence import correlation, dependence, whitened
 from ccrl_avalanche.ica.joint_diagonalisation import Domains
 from ccrl_avalanche.ica.settings import SELECTION
 from ccrl_avalanche.ica.steps import Structure, Unmix
 from ccrl_avalanche.ica.structure.independent import Independent
-from ccrl_avalanche.ica.unmix.flow import held_out_loss, searched
+from ccrl_avalanche.ica.unmix.flow import FittedFlow, held_out_loss, searched
 
 RANK = 2
 
@@ -83,20 +83,31 @@ def fit(context: Context) -> Causal | Independent | None:
         return None
 
     slowness = float((np.array([[len(y)] for y in samples]) / rows).mean(0).max())
+    # A flow that sought independent latents has already made the domains nearly Gaussian, so it shows their targets.
+    if (
+        isinstance(rival, FittedFlow)
+        and not forced
+        and not _are_few(fit_mechanisms(context, rival, slowness).mechanisms.hit)
+    ):
+        return None
     fits = [fit_mechanisms(context, None, slowness)]
-    if dependence([_white(y) for y in samples], rows).is_clear():
+    if dependence(list(map(whitened, samples)), rows).is_clear():
         last = context.previous and context.previous.unmix
         flow = searched(components, last.flow if isinstance(last, Mechanisms) else None, slowness, None)
         fits.append(fit_mechanisms(context, flow, slowness))
     found = min(fits, key=lambda one: _cost(one.mechanisms, components))
     hit = found.mechanisms.hit
-    half = hit.any(0).sum() / 2
-    sparse = hit.sum() / (len(hit) - 1) <= max(MOST_TARGETS, half) and hit.sum(1).max() <= half + 1
+    sparse = _are_few(hit) and hit.sum(1).max() <= hit.any(0).sum() / 2 + 1
     better = sparse and _cost(found.mechanisms, components) < _cost(rival, components)
     if forced or (better and found.confidence.max(initial=0) > SURE):
         return Causal(*found)
     # With no sure edge, single targets still fix a rotation that the unmix step had to leave open.
     return Independent(found.mechanisms) if better and hit.sum(1).max() == 1 and not context.expects_graph else None
+
+
+def _are_few(hit: np.ndarray) -> bool:
+    """Whether the domains have few enough targets on average, from which latents each one hits."""
+    return bool(hit.sum() / (len(hit) - 1) <= max(MOST_TARGETS, hit.any(0).sum() / 2))
 
 
 def _is_worth_trying(outputs: list[np.ndarray], rows: np.ndarray, rival: Unmix) -> bool:
@@ -115,8 +126,3 @@ def _is_worth_trying(outputs: list[np.ndarray], rows: np.ndarray, rival: Unmix) 
 def _cost(unmix: Unmix, components: Context) -> float:
     """The held-out loss, and a charge for a flow."""
     return held_out_loss(unmix, components) + (0 if unmix.is_linear else SELECTION.depth_cost * len(unmix.changes))
-
-
-def _white(y: np.ndarray) -> np.ndarray:
-    left, _, axes = np.linalg.svd(y - y.mean(0), full_matrices=False)
-    return left @ axes

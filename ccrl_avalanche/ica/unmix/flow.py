@@ -182,10 +182,11 @@ def _are_errors(flow: FittedFlow, context: Context) -> np.ndarray:
     """Outputs that hardly move the columns, and that depend on the others.
 
     Rows on a curved surface fill more components than they have causes. The flow's further outputs only hold its own
-    error, which differs between domains, but is no cause.
+    error, which differs between domains, but is no cause. The moves are those over all domains, since a true cause may
+    be narrow inside each.
     """
     outputs = [flow.outputs(y)[0] for y in context.samples()]
-    sizes = np.square(slopes(flow, context, np.diag(np.mean([z.std(0) for z in outputs], axis=0)))).sum(1)
+    sizes = np.square(slopes(flow, context, np.diag(np.concatenate(outputs).std(0)))).sum(1)
     found = dependence(outputs, context.effective_rows(outputs))
     dependent = np.array([found.is_clear(one) for one in np.eye(len(sizes), dtype=bool)])
     return dependent & (sizes < FAINT * sizes.max())
