@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from ccrl_avalanche.common.errors import InputError
-from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_NUMBERS, Domain, Rows, Stream
+from ccrl_avalanche.data.stream import FEWEST_ROWS, Domain, Rows, Stream, check_size
 from ccrl_benchmarks.families import FAMILIES, Family
 from ccrl_benchmarks.mixers import Kind, random_mixer
 
@@ -37,8 +37,7 @@ class Generated(Stream):
         observations = self.latents if self.observations is None else self.observations
         if self.changing > self.latents:
             raise InputError(f"changing={self.changing} is more than the {self.latents} latents")
-        if ((self.rows or 0) + 2 * self.test_rows) * observations > MOST_NUMBERS:
-            raise InputError(f"so many rows would pass the limit of {MOST_NUMBERS:,} observed numbers")
+        check_size((self.rows or 0) + 2 * self.test_rows, observations)
         if observations < self.latents:
             raise InputError(f"observations={observations} cannot carry {self.latents} latents")
         inner = observations if self.widen == "first" else self.latents
@@ -55,7 +54,7 @@ class Generated(Stream):
             base, invariant = np.hsplit(FAMILIES[self.family](rng, (count, self.latents)), [self.changing])
             changing = self.changed(base, index)
             x = self.mix(np.hstack([changing, invariant]))
-            return Rows(x + self.noise * rng.normal(size=x.shape), changing, invariant)
+            return Rows(x + self.noise * rng.standard_normal(x.shape, x.dtype), changing, invariant)
 
         rows = self.rows or (10_000 if self.latents < 8 else 5_000)
         return Domain(draw(TRAIN, rows), draw(VALIDATION, self.test_rows), draw(TEST, self.test_rows))

@@ -1,8 +1,9 @@
 """What a stream is: a source of domains whose true latents are known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -45,6 +46,12 @@ class Stream(ABC):
     arguments are the stream's options.
     """
 
+    usual: ClassVar[Mapping[str, int]] = {}
+    """Its own defaults for the run's `latents` and `changing`."""
+
+    image_shape: tuple[int, int, int] | None = None
+    """Height, width and channels, if each row is an image, flattened in that order. A model may ask for it."""
+
     @abstractmethod
     def domain(self, index: int) -> Domain:
         """Return domain `index`, counted from 0. It depends on the options and the index alone."""
@@ -62,6 +69,11 @@ class Measured(Stream):
     """Real data: a fixed number of domains, in units of their own, with perhaps no known latents."""
 
     domains: int
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows * columns > MOST_NUMBERS:
+        raise InputError(f"so many rows would pass the limit of {MOST_NUMBERS:,} observed numbers")
 
 
 def pool(parts: Sequence[Rows]) -> tuple[Rows, np.ndarray]:

@@ -23,6 +23,7 @@ class Data:
     """Of every number as the stream gave it. Standardising first would hide a change of units."""
     graph: np.ndarray | None = None
     """The true effects among the changing latents, for scoring alone."""
+    image_shape: tuple[int, int, int] | None = None
 
     @property
     def is_real(self) -> bool:
@@ -49,7 +50,7 @@ class Data:
         digest = _digest(domains, isinstance(stream, Measured), graph)
         if isinstance(stream, Measured):
             domains, scaling = _standardised(domains)
-        return cls(domains, trained, arguments, scaling, digest, graph)
+        return cls(domains, trained, arguments, scaling, digest, graph, stream.image_shape)
 
     def complete(self, given: Settings) -> Settings:
         """The settings with the numbers that this data really has."""

@@ -20,7 +20,7 @@ FROM_THE_RUN: dict[Kind, tuple[str, ...]] = {
     "strategy": (),
     "selection": (),
     "stream": ("latents", "changing", "seed", *FILES),
-    "model": ("observations", "latents", "changing"),
+    "model": ("observations", "latents", "changing", "image_shape"),
 }
 WORDS = {"none": None, "true": True, "false": False}
 REQUIRED = inspect.Parameter.empty

@@ -69,7 +69,8 @@ def load_stream(stream: Any = "files", **settings: Any) -> list[Domain]:
 
 
 def _data(component: Component, settings: Settings) -> Data:
-    stream, arguments = component.make(settings.for_the_stream)
+    usual = {k: v for k, v in getattr(component.cls, "usual", {}).items() if k not in settings.model_fields_set}
+    stream, arguments = component.make(settings.for_the_stream | usual)
     if not isinstance(stream, Stream):
         raise InputError(f"{settings.stream} is not a stream: derive it from ccrl_avalanche.Stream")
     return Data.of(stream, arguments, settings)

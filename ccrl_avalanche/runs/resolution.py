@@ -59,6 +59,7 @@ def resolve(plan: RunPlan) -> Resolution:
         "observations": plan.domains[0].train.x.shape[1],
         "latents": settings.model_latents or ("auto" if counted else settings.latents),
         "changing": settings.changing if settings.model_changing is None else settings.model_changing,
+        "image_shape": plan.data.image_shape,
     }
     for name, value in shape.items():
         if value == "auto" and not model.offers("adopt"):

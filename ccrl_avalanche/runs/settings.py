@@ -33,7 +33,7 @@ class Settings(Declared):
     truth: Names = Field((), description="Columns that hold the true changing latents, for scoring alone.")
     domains: DomainCount = Field(9, description="Domains that arrive. Of real data, all by default.")
     latents: LatentCount = Field(4, description="Latents in all. For real data, one a column, or as refitting counts.")
-    changing: int = Field(2, ge=0, description="Latents whose distribution changes.")
+    changing: int = Field(2, ge=0, description="Latents whose distribution changes. A stream may set it.")
     model_latents: LatentCount | Literal["auto"] | None = Field(
         None, description="Latents that the model has in all, or auto. As many as the stream's by default."
     )
@@ -107,9 +107,9 @@ class Settings(Declared):
 
     @property
     def data_key(self) -> tuple[Any, ...]:
-        """Runs that agree on this get the same rows. Of real data, all domains arrive unless a number is asked for."""
-        domains = self.domains if "domains" in self.model_fields_set else None
-        return self.stream, *self.for_the_stream.values(), domains, self.score_domains, self.order_seed
+        """Runs that agree on this get the same rows. A stream may have its own default for a number not asked for."""
+        asked = self.model_dump(include={"domains", "latents", "changing"} & self.model_fields_set).items()
+        return self.stream, *self.for_the_stream.values(), *asked, self.score_domains, self.order_seed
 
     def scores_after(self, domains: int) -> bool:
         return not self.score_at or domains in self.score_at or domains == self.domains
