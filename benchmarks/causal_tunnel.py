@@ -7,6 +7,7 @@ Bing and Runge derive it in "Sanity Checking Causal Representation Learning on a
 import io
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -58,7 +59,8 @@ class CausalTunnel(Causal):
     def __post_init__(self) -> None:
         """Each sensor is standardised on the reference, as real data is, so `noise` is in units of its deviation."""
         super().__post_init__()
-        self._simulator, rng = _simulator(), self._generator(MIXER)
+        self._simulator = simulators().Deterministic(**{name: np.array(value) for name, value in CALIBRATION.items()})
+        rng = self._generator(MIXER)
         usual = self.intervened(FAMILIES[self.family](rng, (SAMPLE, self.changing)), [], rng)
         self.reach = REACH * usual.std(0)
         readings = self.sensors(usual)
@@ -74,12 +76,12 @@ class CausalTunnel(Causal):
         return np.column_stack(self._simulator.simulate_from_inputs(inputs.assign(**gains)))
 
 
-def _simulator() -> Any:
+def simulators() -> Any:
+    """The package's module of light-tunnel simulators."""
     try:
         with redirect_stdout(io.StringIO()):  # it prints how to cite it, which our manual passes on
-            from causalchamber.simulators.lt import Deterministic
+            return import_module("causalchamber.simulators.lt")
     except ImportError as error:
         raise InputError(
             f"it needs the package causalchamber ({error}): in the project's folder, run pip install '.[tunnel]'"
         ) from error
-    return Deterministic(**{name: np.array(value) for name, value in CALIBRATION.items()})

@@ -51,13 +51,17 @@ class Generated(Stream):
     def domain(self, index: int) -> Domain:
         def draw(split: int, count: int) -> Rows:
             rng = self._generator(split, index)
-            base, invariant = np.hsplit(FAMILIES[self.family](rng, (count, self.latents)), [self.changing])
-            changing = self.changed(base, index)
+            changing, invariant = self._latents(rng, count, index, split)
             x = self.mix(np.hstack([changing, invariant]))
             return Rows(x + self.noise * rng.standard_normal(x.shape, x.dtype), changing, invariant)
 
         rows = self.rows or (10_000 if self.latents < 8 else 5_000)
         return Domain(draw(TRAIN, rows), draw(VALIDATION, self.test_rows), draw(TEST, self.test_rows))
+
+    def _latents(self, rng: np.random.Generator, count: int, index: int, split: int) -> tuple[np.ndarray, np.ndarray]:
+        """The changing and the invariant latents of so many rows."""
+        base, invariant = np.hsplit(FAMILIES[self.family](rng, (count, self.latents)), [self.changing])
+        return self.changed(base, index), invariant
 
     def _generator(self, *purpose: int) -> np.random.Generator:
         """A generator for each purpose and domain, so that no draw depends on the stream's length."""

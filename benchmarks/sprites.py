@@ -15,7 +15,7 @@ from scipy.ndimage import zoom
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_benchmarks.generated import MIXER
-from ccrl_benchmarks.rendered import Rendered
+from ccrl_benchmarks.images import Rendered, squash
 
 LATENTS = ("down", "across", "hue", "size", "angle")
 """A stream has the first few. The angle is last, since a disc does not show it."""
@@ -57,8 +57,8 @@ class Sprites(Rendered):
         texture = zoom(self._generator(MIXER).random((PATCHES, PATCHES, 1)), [self.pixels / PATCHES] * 2 + [1], order=1)
         self._ground = np.float32({"black": 0, "grey": 0.5, "texture": texture}[self.background])  # type: ignore[arg-type]
 
-    def render(self, squashed: np.ndarray) -> np.ndarray:
-        every = np.pad(squashed.astype(np.float32), [(0, 0), (0, len(LATENTS) - self.latents)])
+    def images(self, z: np.ndarray) -> np.ndarray:
+        every = np.pad(squash(z).astype(np.float32), [(0, 0), (0, len(LATENTS) - self.latents)])
         down, across, hue, size, angle = every.T[..., None, None]
         grid = np.linspace(-1, 1, self.pixels, dtype=np.float32)
         # Each pixel as a complex number, in the shape's own frame.

@@ -23,8 +23,11 @@ class GDumb(Restarting):
 
     reads: Reads = "memory"
     replaces_loader = True
-    # The flow takes more epochs where domains are small, so a fixed number of passes would then take far too long.
-    tuned: ClassVar = {"flow": {"passes": f"{FOR_FLOW['gdumb']['passes'] * TUNED_SHARE:.2f}x"}}
+    # These take more epochs where domains are small, so a fixed number of passes would then take far too long.
+    tuned: ClassVar = {
+        "flow": {"passes": f"{FOR_FLOW['gdumb']['passes'] * TUNED_SHARE:.2f}x"},
+        "conv_vae": {"passes": "1x"},
+    }
 
     def __init__(
         self,

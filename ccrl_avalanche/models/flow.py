@@ -65,12 +65,11 @@ class Flow(Invertible):
             "depth": depth,
             "structure": structure,
         }
-        self.needs_learner = "structure=causal" if structure == "causal" else None
+        self.needs_learner = "structure=causal" if structure == "causal" else self.too_wide()
         self.adopted: Representation | None = None
-        self.stack, self.stiffness = (
-            build(Form(kind, FIRST_DEPTH if depth == "auto" else depth, observations)),
-            stiffness,
-        )
+        self.form, self.stiffness = Form(kind, FIRST_DEPTH if depth == "auto" else depth, observations), stiffness
+        # The learner brings its own stack. Where only it can fit the rows, ours is a stand-in that costs nothing.
+        self.stack = build(self.form._replace(width=KINDS[kind].narrowest) if self.too_wide() else self.form)
         self.register_buffer("left", torch.zeros(()))
 
     def anneal(self, left: float) -> None:
@@ -122,6 +121,8 @@ class Flow(Invertible):
             self.grow(sum(name.startswith("domains.") for name in state))
             self.adopt(migrate_flow(state))
             state = self.state_dict()
+        if state["stack.weights"].shape != self.stack.weights.shape:  # stored by a release that had no stand-in
+            self.stack = build(self.form).to(self.common)
         super().restore(state)
 
 

@@ -79,4 +79,6 @@ class GIN(Invertible):
         super().__init__(observations, latents, changing)
         if observations < 2:
             raise InputError("couplings need at least 2 columns")
+        if obstacle := self.too_wide():
+            raise InputError(f"gradient steps cannot fit {obstacle}")
         self.stack = Couplings(observations, depth, hidden)

@@ -17,6 +17,10 @@ from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.moments import Units, gaussian_loss
 
+WIDEST = 1024
+"""Columns. A layer is a square matrix, so a step's cost grows with the cube of their number. It is about half a second
+here, and over ten seconds for colour images of 32 pixels."""
+
 
 class Invertible(LatentModel):
     """A subclass sets `stack`, the map."""
@@ -31,6 +35,12 @@ class Invertible(LatentModel):
         self.units, self.blocks = Units(observations), [changing, observations - changing]
         self.common = nn.Parameter(torch.zeros(2, observations - changing))
         """The means and log deviations of the outputs that do not change."""
+
+    def too_wide(self) -> str | None:
+        """What gradient steps would be asked to fit, if they cannot."""
+        if self.observations <= WIDEST:
+            return None
+        return f"an invertible map of {self.observations:,} columns, as its square matrices allow only {WIDEST:,}"
 
     def new_domain(self) -> Tensor:
         """Those of the changing outputs."""

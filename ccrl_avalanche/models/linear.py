@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from ccrl_avalanche.common.errors import InputError
@@ -12,6 +13,17 @@ from ccrl_avalanche.models.base import Stepless
 
 FLAT = 1e-10
 """A direction with so small a share of the largest variance is the rounding of float32."""
+MOST_EXACT = 1024
+"""Columns whose whole covariance is decomposed. For colour images of 64 pixels it would take gigabytes and minutes."""
+
+
+def principal_axes(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest variances, in falling order, and their directions as columns."""
+    if centred.shape[1] > MOST_EXACT:
+        _, lengths, directions = randomized_svd(centred, count, random_state=0)
+        return lengths**2 / len(centred), directions.T
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
+    return variances[::-1][:count], directions[:, ::-1][:, :count]
 
 
 def by_change(z: np.ndarray, domain: np.ndarray) -> np.ndarray:
@@ -42,8 +54,8 @@ class Linear(nn.Module):
         """`unmix` takes the leading principal components, at variance 1, with their domains. It gives a matrix."""
         rows, labels = x.double().cpu().numpy(), domain.cpu().numpy()
         centred = rows - rows.mean(0)
-        variances, directions = np.linalg.eigh(centred.T @ centred / len(rows))
-        kept = np.flatnonzero(variances > FLAT * variances[-1])[::-1][: self.matrix.shape[1]]
+        variances, directions = principal_axes(centred, self.matrix.shape[1])
+        kept = np.flatnonzero(variances > FLAT * variances[0])
         matrix = directions[:, kept] / np.sqrt(variances[kept])
         if len(kept) > 1:
             matrix = matrix @ unmix(centred @ matrix, labels)

@@ -15,6 +15,12 @@ SLOPE = 0.2
 # After the second to the fifth layer. Table A1 has no activation after the first or the last, and two after the fifth.
 SLOPES = (SLOPE, SLOPE, SLOPE, SLOPE**2)
 
+Alpha = Annotated[float, Field(ge=0, description="weight of the invariant latents' KL term")]
+Beta = Annotated[float, Field(ge=0, description="weight of the changing latents' KL term")]
+Hidden = Annotated[int, Field(ge=1, le=4096, description="neurons in a hidden layer")]
+Bins = Annotated[int, Field(ge=2, le=256, description="bins of a spline")]
+Bound = Annotated[float, Field(gt=0, description="a spline is the identity beyond ± this")]
+
 
 class MLP(nn.Module):
     """Table A1's six linear layers. They share one flat parameter, as Adam and autograd pay for each tensor."""
@@ -42,27 +48,19 @@ class MLP(nn.Module):
         return (last @ h + end[:, None]).T
 
 
-class VAE(LatentModel):
-    """The paper's VAE. Each domain's spline maps the changing latents to a standard normal."""
+class SplineVAE(LatentModel):
+    """The paper's method, whatever its networks. A subclass sets them, and both map rows to rows."""
 
     terms = ("reconstruction", "invariant_kl", "changing_kl")
-    traceable = True
+    encoder: nn.Module
+    """Gives the posterior's means, and then its log variances."""
+    decoder: nn.Module
 
     def __init__(
-        self,
-        observations: int,
-        latents: int,
-        changing: int,
-        alpha: Annotated[float, Field(ge=0, description="weight of the invariant latents' KL term")] = 0.1,
-        beta: Annotated[float, Field(ge=0, description="weight of the changing latents' KL term")] = 0.1,
-        hidden: Annotated[int, Field(ge=1, le=4096, description="neurons in a hidden layer")] = 32,
-        bins: Annotated[int, Field(ge=2, le=256, description="bins of a spline")] = 8,
-        bound: Annotated[float, Field(gt=0, description="a spline is the identity beyond ± this")] = 5.0,
+        self, observations: int, latents: int, changing: int, alpha: float, beta: float, bins: int, bound: float
     ) -> None:
         super().__init__(observations, latents, changing)
         self.alpha, self.beta = alpha, beta
-        self.encoder = MLP(observations, hidden, 2 * latents)
-        self.decoder = MLP(latents, hidden, observations)
         self.spline = DomainSpline(bins, bound)
 
     def new_domain(self) -> Tensor:
@@ -92,3 +90,24 @@ class VAE(LatentModel):
         base = torch.randn(len(domain), self.latents, device=domain.device)
         changing, _ = self.spline.inverse(base[:, : self.changing], self.own_parameters(domain))
         return self.decoder(torch.cat([changing, base[:, self.changing :]], -1))
+
+
+class VAE(SplineVAE):
+    """The paper's VAE. Each domain's spline maps the changing latents to a standard normal."""
+
+    traceable = True
+
+    def __init__(
+        self,
+        observations: int,
+        latents: int,
+        changing: int,
+        alpha: Alpha = 0.1,
+        beta: Beta = 0.1,
+        hidden: Hidden = 32,
+        bins: Bins = 8,
+        bound: Bound = 5.0,
+    ) -> None:
+        super().__init__(observations, latents, changing, alpha, beta, bins, bound)
+        self.encoder = MLP(observations, hidden, 2 * latents)
+        self.decoder = MLP(latents, hidden, observations)

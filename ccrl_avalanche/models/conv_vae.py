@@ -1,0 +1,86 @@
+"""The paper's method for images: the loss and splines of `vae`, with convolutions in place of Table A1's networks.
+
+Each convolution of the encoder halves the image's sides, until neither is over 4. The decoder doubles them as often,
+and cuts off what it has too much.
+"""
+
+import math
+from itertools import pairwise
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.models.vae import Alpha, Beta, Bins, Bound, Hidden, SplineVAE
+
+SMALLEST_SIDE = 4
+"""Of the last feature map. It keeps some of where things are, and leaves the dense layers small."""
+
+ImageShape = tuple[int, int, int]
+"""Height, width and channels."""
+
+
+def pyramid(shape: ImageShape, filters: int) -> tuple[list[int], ImageShape]:
+    """The channels from the image to the last feature map, and that map's shape."""
+    height, width, channels = shape
+    halvings = max(1, math.ceil(math.log2(max(height, width) / SMALLEST_SIDE)))
+    widths = [channels, filters, *[2 * filters] * (halvings - 1)]
+    return widths, (math.ceil(height / 2**halvings), math.ceil(width / 2**halvings), widths[-1])
+
+
+def as_maps(rows: Tensor, shape: ImageShape) -> Tensor:
+    """(rows, channels, height, width). The channels stay last in memory, which saves a third of the time on a CPU."""
+    return rows.unflatten(1, shape).permute(0, 3, 1, 2)
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: ImageShape, filters: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.shape, (widths, top) = shape, pyramid(shape, filters)
+        self.layers = nn.Sequential()
+        for before, after in pairwise(widths):
+            self.layers.extend([nn.Conv2d(before, after, 3, stride=2, padding=1), nn.SiLU()])
+        self.layers.extend([nn.Flatten(), nn.Linear(math.prod(top), hidden), nn.SiLU(), nn.Linear(hidden, outputs)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(as_maps(x, self.shape))
+
+
+class Decoder(nn.Module):
+    def __init__(self, inputs: int, hidden: int, filters: int, shape: ImageShape) -> None:
+        super().__init__()
+        self.shape, (widths, self.top) = shape, pyramid(shape, filters)
+        self.dense = nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, math.prod(self.top)))
+        self.layers = nn.Sequential()
+        for before, after in pairwise(reversed(widths)):
+            self.layers.extend([nn.SiLU(), nn.ConvTranspose2d(before, after, 4, stride=2, padding=1)])
+
+    def forward(self, z: Tensor) -> Tensor:
+        height, width, _ = self.shape
+        return self.layers(as_maps(self.dense(z), self.top))[:, :, :height, :width].permute(0, 2, 3, 1).flatten(1)
+
+
+class ConvVAE(SplineVAE):
+    """The paper's VAE with a convolutional encoder and decoder, for streams of images."""
+
+    recipe: ClassVar = {"steps": 400, "batch_size": 32, "learning_rate": 0.003, "decay": 0.5, "clip_norm": 10}
+
+    def __init__(
+        self,
+        observations: int,
+        latents: int,
+        changing: int,
+        image_shape: ImageShape | None,
+        alpha: Alpha = 0.1,
+        beta: Beta = 0.1,
+        filters: Annotated[int, Field(ge=1, le=512, description="of the first convolution; twice that later")] = 16,
+        hidden: Hidden = 128,
+        bins: Bins = 8,
+        bound: Bound = 5.0,
+    ) -> None:
+        super().__init__(observations, latents, changing, alpha, beta, bins, bound)
+        if image_shape is None:
+            raise InputError("convolutions need images, and this stream states no image_shape: use the model vae")
+        self.encoder = Encoder(image_shape, filters, hidden, 2 * latents)
+        self.decoder = Decoder(latents, hidden, filters, image_shape)
