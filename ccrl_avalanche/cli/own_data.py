@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from ccrl_avalanche.ica.options import BatchSettings, FitSettings, WindowSetting
 DRIFTED = 3
 """The exit code of `drift` for new rows. An error gives 1, and a wrong option 2."""
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE = click.Path(exists=True, path_type=Path)
 model_argument = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
-files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+files_argument = click.argument("files", metavar="FILE|FOLDER...", nargs=-1, required=True, type=FILE)
 
 
 @click.command()
@@ -23,12 +24,15 @@ files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=T
 @options_from(FitSettings)
 @click.option("--out", metavar="MODEL", type=click.Path(path_type=Path), required=True, help="The model's new folder.")
 def fit(files: tuple[Path, ...], out: Path, **options: Any) -> None:
-    """Learn the factors behind tables, such as CSV or Excel files. A file is one domain, unless --domain splits it."""
+    """Learn the factors behind tables, such as CSV or Excel files, or behind folders of PNG or JPEG images.
+
+    A file or a folder is one domain, unless --domain or --window splits it.
+    """
     FitSettings.of(**given(options))  # before PyTorch loads
 
     from ccrl_avalanche.ica.commands import fit
 
-    _describe(fit(*files, out=out, **given(options)), out)
+    _describe(_shown(fit, *files, out=out, **given(options)), out)
 
 
 @click.command()
@@ -44,7 +48,7 @@ def update(model: Path, files: tuple[Path, ...], **options: Any) -> None:
     """Refine a model with more files. Rows that it already has are skipped, and new rows of a known domain join it."""
     from ccrl_avalanche.ica.commands import update
 
-    _describe(update(model, *files, **given(options)), model)
+    _describe(_shown(update, model, *files, **given(options)), model)
 
 
 @click.command()
@@ -78,7 +82,7 @@ def remove(model: Path, domains: tuple[str, ...]) -> None:
     """Delete domains from a model, with their remembered rows, and refit. It cannot be undone."""
     from ccrl_avalanche.ica.commands import remove_domain
 
-    _describe(remove_domain(model, *domains), model)
+    _describe(_shown(remove_domain, model, *domains), model)
 
 
 @click.command()
@@ -92,7 +96,7 @@ def undo(model: Path) -> None:
 
 @click.command()
 @model_argument
-@click.argument("file", type=FILE)
+@click.argument("file", metavar="FILE|FOLDER", type=FILE)
 @click.option("--keep", metavar="A,B", default="", help="Columns to carry through, such as identifiers.")
 @click.option("--skip-incomplete", is_flag=True, help="Give rows with a missing or infinite value empty latents.")
 @click.option("--flag", is_flag=True, help="Add a column that marks rows far outside what the model has seen.")
@@ -103,7 +107,7 @@ def transform(model: Path, file: Path, out: Path, **options: Any) -> None:
     """Write every row's latents, in order: changing_1 onwards, then invariant_1 onwards. Or align the rows."""
     from ccrl_avalanche.ica.transforming import transform
 
-    click.echo(f"Wrote {transform(model, file, out=out, **given(options)):,} rows to {out}")
+    click.echo(f"Wrote {_shown(transform, model, file, out=out, **given(options)):,} rows to {out}")
 
 
 @click.command()
@@ -117,7 +121,7 @@ def inspect(model: Path, out: Path | None) -> None:
     from ccrl_avalanche.ica.commands import inspect
     from ccrl_avalanche.ica.outputs import PAGE
 
-    print_diagnosis(inspect(model, out=out), out or model / PAGE)
+    print_diagnosis(_shown(inspect, model, out=out), out or model / PAGE)
 
 
 @click.command()
@@ -134,7 +138,7 @@ def drift(model: Path, files: tuple[Path, ...], as_json: bool, **options: Any) -
     """
     from ccrl_avalanche.ica.drift_command import drift
 
-    found = drift(model, *files, **given(options))
+    found = _shown(drift, model, *files, **given(options))
     is_new = any(one.is_new for one in found.values())
     if as_json:
         batches = [{"batch": label} | one.as_dict() for label, one in found.items()]
@@ -149,6 +153,13 @@ def drift(model: Path, files: tuple[Path, ...], as_json: bool, **options: Any) -
 
 
 COMMANDS = (fit, update, rename, name, remove, undo, transform, inspect, drift)
+
+
+def _shown[T](job: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    from ccrl_avalanche.common.progress import shown
+
+    with shown():
+        return job(*arguments, **options)
 
 
 def _describe(model: Any, folder: Path) -> None:

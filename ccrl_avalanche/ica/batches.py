@@ -15,7 +15,18 @@ from ccrl_avalanche.ica.options import BatchSettings
 from ccrl_avalanche.ica.windows import Windows
 
 
+def require_images(model: ContinualICA) -> None:
+    if "images" not in model.sources_:
+        raise InputError("this model was fitted to a table, so give it files, and not folders")
+
+
+def require_tables(model: ContinualICA) -> None:
+    if "images" in model.sources_:
+        raise InputError("this model was fitted to images, so give it folders of PNG or JPEG files")
+
+
 def read_table(model: ContinualICA, file: Path, chosen: BatchSettings, text: Sequence[str] = ()) -> Table:
+    require_tables(model)
     domain = chosen.domain or model.sources_.get("domain_column")
     return Table.read(file, [*text, *([domain] if domain and domain not in text else [])], column_names(model))
 

@@ -23,8 +23,8 @@ from ccrl_avalanche.data.seen import CorrectionError, Seen
 from ccrl_avalanche.data.spans import Span
 from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.data.tables import key
-from ccrl_avalanche.ica import storage
-from ccrl_avalanche.ica.batches import named
+from ccrl_avalanche.ica import folders, storage
+from ccrl_avalanche.ica.batches import named, require_images, require_tables
 from ccrl_avalanche.ica.diagnosis import Diagnosis
 from ccrl_avalanche.ica.estimator import ContinualICA, column_names
 from ccrl_avalanche.ica.notices import listed
@@ -38,24 +38,33 @@ Name = str | PathLike[str]
 
 
 def fit(*files: Name, out: Name, **settings: Any) -> ContinualICA:
-    """Learn from files, and save the model in the new folder `out`.
+    """Learn from tables or folders of images, and save the model in the new folder `out`.
 
     `settings` are the options of `ccrl-bench fit`: `domain`, `columns`, `latents`, `changing`, `memory`, `effort`,
-    `structure`, `skip_incomplete`, `seed`, `window`, `time`, `dates` and `zone`.
+    `structure`, `skip_incomplete`, `embed`, `seed`, `window`, `time`, `dates` and `zone`.
     """
     chosen = FitSettings.of(**settings)
     storage.check_free(Path(out), overwrite=False)
     if (windows := Windows.of(chosen)) and chosen.domain:
         raise InputError("give a domain column or a window, not both")
-    columns, parts = read_parts(files, chosen.columns, chosen.domain, **_reading(chosen.skip_incomplete, windows))
     model = ContinualICA(
         chosen.changing,
         n_latents=chosen.latents,
         memory=chosen.memory,
         effort=chosen.effort,
         structure=chosen.structure,
+        embed=chosen.embed,
         random_state=chosen.seed,
     )
+    for_tables = chosen.model_dump(include={"domain", "columns", "skip_incomplete", *WindowSettings.model_fields})
+    if folders.are_folders(files, **for_tables | {"window": bool(windows)}):
+        new = folders.arrivals(files)
+        model.fit(new.images, domain=new.labels).sources_["seen"] = new.seen
+        model.save(out)
+        return model
+    if chosen.embed:
+        raise InputError("--embed is for folders of images")
+    columns, parts = read_parts(files, chosen.columns, chosen.domain, **_reading(chosen.skip_incomplete, windows))
     seen = Seen(columns)
     try:
         parts = seen.admit(windows.parts(parts, seen) if windows else parts)
@@ -101,6 +110,9 @@ def update(
         estimator = ContinualICA.load(folder)
         if estimator.learner_.memory is None:
             raise InputError(f"{folder} came without its memory file, so it can transform but not be updated")
+        if folders.are_folders(files, domain=domain, skip_incomplete=skip_incomplete, window=bool(chosen.window)):
+            return _with_images(estimator, folder, files, label, replace)
+        require_tables(estimator)
         windows = None if label or domain else Windows.of(chosen, estimator.sources_.get("windows"))
         if windows and replace and not Span.of(windows.span):
             raise InputError("these windows are not of the calendar, so name the one to replace with --label")
@@ -142,6 +154,19 @@ def update(
         if windows:
             estimator.sources_["windows"] = windows.as_state()
         storage.write(estimator, folder, undoable=True)
+    return estimator
+
+
+def _with_images(
+    estimator: ContinualICA, folder: Path, files: Sequence[Name], label: str | None, replace: bool
+) -> ContinualICA:
+    require_images(estimator)
+    new = folders.arrivals(files, estimator.domains_, estimator.sources_["seen"], label, replace)
+    if not len(new.images):
+        log.warning("There are no new images, so the model is unchanged.")
+        return estimator
+    estimator.partial_fit(new.images, domain=new.labels, replace=replace).sources_["seen"] = new.seen
+    storage.write(estimator, folder, undoable=True)
     return estimator
 
 

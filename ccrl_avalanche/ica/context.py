@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,22 +33,31 @@ class Context:
     latents."""
     simpler: Step | None = None
     """The best of the simpler choices at this step."""
+    components: Sequence[Split] = ()
+    """Each domain as the reduce step leaves it. The later steps read these often, and wide rows are slow to reduce."""
 
     def up_to(self, step: str) -> Context:
         """The same, as that step saw it, less the moments."""
         return replace(self, earlier=self.earlier.before(step), moments=())
 
-    def domains(self) -> Iterator[Split]:
-        """Each domain as the earlier steps leave it."""
-        return (domain.map(self.earlier.encode) for domain in self.raw)
+    def with_components(self) -> Context:
+        clean, reduce, encode = self.earlier.clean, self.earlier.reduce, self.earlier.before("unmix").encode
+        components = []
+        for domain in self.raw:
+            rows = domain.map(encode)
+            kept = domain.kept_blocks and domain.kept_blocks.map(lambda x: reduce.straight(clean.forward(x)))
+            components.append(replace(rows, kept_blocks=kept or rows.blocks()))
+        return replace(self, components=components)
 
     def samples(self, through: Representation | None = None, with_held_out: bool = False) -> list[np.ndarray]:
         """Enough rows of each domain for a summary, as the earlier steps leave them, or as `through` does."""
+        if through is None and self.components:
+            return [self.earlier.after_reducing(domain.sample(with_held_out)) for domain in self.components]
         return [(through or self.earlier).encode(domain.sample(with_held_out)) for domain in self.raw]
 
     def blocks(self) -> list[Blocks]:
-        """Each domain's time order, as the earlier steps leave it."""
-        return [domain.blocks().map(self.earlier.encode) for domain in self.raw]
+        """Each domain's time order, in its components."""
+        return [domain.blocks() for domain in self.components]
 
     def effective_rows(
         self, outputs: Sequence[np.ndarray], with_held_out: bool = False, counts: Sequence[int] | None = None

@@ -105,7 +105,7 @@ def diagnose(
     rng = np.random.default_rng(learner.seed)
     domains = [recall(kept, rng) for kept in (learner.memory or {}).values()]
     measures: Measures | None = fitted.measures or (
-        measure(Context(domains, options, rng, fitted, None)) if domains else None
+        measure(Context(domains, options, rng, fitted, None).with_components()) if domains else None
     )
     needed = 2 * count + 1 if fitted.is_curved else min(2 * count + 1, count + DIAGNOSIS.spare_domains)
     if causal := fitted.structure.edges() is not None:
@@ -116,7 +116,12 @@ def diagnose(
     ]
     if fitted.is_curved and not all(one.failed for one in changing):
         same = options.model_copy(
-            update={"latents": len(latents), "changing": count, "structure": "causal" if causal else "independent"}
+            update={
+                "latents": len(latents),
+                "changing": count,
+                "structure": "causal" if causal else "independent",
+                "kind": fitted.clean.kind,
+            }
         )
         repeats = (fit_steps(domains, same, rng) for _ in range(DIAGNOSIS.repeats if refit and domains else 0))
         changing = _confirmed(changing, (_agreement(learner, other, domains) for other in repeats))
@@ -233,6 +238,6 @@ def _control(learner: Learner, measures: Measures | None) -> str:
         sentences.append(
             f"Allowing for time order, the checks had about {measures.rows:,.0f} independent rows a domain."
         )
-    if not fitted.reduce.noisy:
+    if not fitted.reduce.noisy and fitted.reduce.is_linear:
         sentences.append(UNMEASURED_NOISE)
     return " ".join(filter(None, [*sentences, *(step.caveat for step in fitted.steps.values())]))

@@ -9,7 +9,8 @@ from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.files import write_atomically
 from ccrl_avalanche.data.measurements import file_labels
 from ccrl_avalanche.data.stream import FEWEST_ROWS
-from ccrl_avalanche.ica.batches import batches_of, named, read_table
+from ccrl_avalanche.ica import folders
+from ccrl_avalanche.ica.batches import batches_of, named, read_table, require_images
 from ccrl_avalanche.ica.estimator import ContinualICA, column_names
 from ccrl_avalanche.ica.monitor.drift import Drift
 from ccrl_avalanche.ica.notices import listed
@@ -35,7 +36,13 @@ def drift(model: Name, *files: Name, since: Any = None, out: Name | None = None,
         check_page(Path(out))
     estimator, found = ContinualICA.load(model), dict[str, Drift]()
     columns = column_names(estimator)
-    for path, name in zip(paths, file_labels(paths), strict=True):
+    if folders.are_folders(paths, domain=chosen.domain, window=bool(chosen.window)):
+        require_images(estimator)
+        for label, images in folders.by_label(paths).items():
+            if len(images) < FEWEST_ROWS:
+                raise InputError(f"{label} has {len(images)} images, and a batch needs at least {FEWEST_ROWS}")
+            found[label] = estimator.drift(images, since=since)
+    for path, name in () if found else zip(paths, file_labels(paths), strict=True):
         table = read_table(estimator, path, chosen)
         x = table.numbers(columns, allow_missing=True)
         groups = batches_of(estimator, table, x, chosen)

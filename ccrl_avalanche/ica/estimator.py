@@ -1,7 +1,6 @@
 """The learner as a scikit-learn transformer."""
 
 import copy
-import logging
 from collections.abc import Collection
 from numbers import Integral
 from os import PathLike
@@ -13,13 +12,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ccrl_avalanche.common.errors import InputError, unknown
 from ccrl_avalanche.common.threads import using_threads
 from ccrl_avalanche.data.stream import FEWEST_ROWS
-from ccrl_avalanche.data.tables import MOST_COLUMNS
-from ccrl_avalanche.ica import names, notices, storage
+from ccrl_avalanche.ica import intake, names, notices, storage
 from ccrl_avalanche.ica.causal.novelty import novelty
 from ccrl_avalanche.ica.diagnosis import Diagnosis, diagnose
 from ccrl_avalanche.ica.labels import by_domain, row_labels
@@ -32,14 +30,15 @@ from ccrl_avalanche.ica.monitor.drift import Drift, judged
 from ccrl_avalanche.ica.monitor.wording import Words
 from ccrl_avalanche.ica.oddities import oddities
 from ccrl_avalanche.ica.options import EstimatorSettings, Options
+from ccrl_avalanche.ica.pictures import Pictures, are_images
 from ccrl_avalanche.ica.updating import updated
 from ccrl_avalanche.ica.windows import with_new_name
-
-log = logging.getLogger(__name__)
 
 
 class ContinualICA(TransformerMixin, BaseEstimator):
     """Finds independent latents whose distribution changes between domains, from domains that arrive over time.
+
+    X is a table, or images as (rows, height, width) or (rows, height, width, channels).
 
     Parameters
     ----------
@@ -53,6 +52,8 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         Scales the number of steps in a fit.
     structure : "auto", "independent" or "causal"
         Whether the latents may cause one another. With "auto", held-out rows choose.
+    embed : str or None
+        For photographs: a pretrained network, by its name on the Hugging Face hub or its folder.
     random_state : int, RandomState or None
         A number gives the same latents as a run of `refit` with that seed, on the same domains in the same order.
 
@@ -89,10 +90,11 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         memory: int = 256,
         effort: float = 1.0,
         structure: str = "auto",
+        embed: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.n_changing, self.n_latents, self.memory = n_changing, n_latents, memory
-        self.effort, self.structure, self.random_state = effort, structure, random_state
+        self.effort, self.structure, self.embed, self.random_state = effort, structure, embed, random_state
 
     def fit(self, X: ArrayLike, y: Any = None, domain: Any = None) -> Self:
         """Forget everything, and train once on all of X. `domain` is a label for each row, or one for all."""
@@ -143,14 +145,11 @@ class ContinualICA(TransformerMixin, BaseEstimator):
 
         A cell that is NaN or wild is filled from the rest of its row. Rows far outside all known ones are logged.
         """
-        x = self._rows(X)
-        found = oddities(self.learner_.representation, x)
-        notices.tell_of_oddities(found, column_names(self), X.index if isinstance(X, pd.DataFrame) else range(len(x)))
-        return self.learner_.representation.encode(np.where(found.wild, np.nan, x) if found.wild.any() else x)
+        return latents_and_outside(self, X)[0]
 
     def outside(self, X: ArrayLike) -> np.ndarray:
         """For each row, whether it lies so far outside what the model has seen that its latents may be wrong."""
-        return oddities(self.learner_.representation, self._rows(X)).outside
+        return oddities(self.learner_.representation, intake.rows(self, X)).outside
 
     def drift(self, X: ArrayLike, since: Any = None) -> Drift:
         """Whether a batch is unlike every known domain, which latents moved, and which sensors are at fault.
@@ -158,7 +157,7 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         Give the rows in time order, if they have one. Moves are measured from the domain `since`, or else from the
         nearest. The model is not changed.
         """
-        x, since = self._rows(X), None if since is None else self._known(since)
+        x, since = intake.rows(self, X), None if since is None else self._known(since)
         with using_threads(1):
             batch = Batch.of(self.learner_.representation, baseline := baseline_of(self), x)
         return judged(self.learner_, baseline, batch, Words(self.diagnose(False).latents), column_names(self), since)
@@ -169,18 +168,18 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         Only the changing causes are moved. Each row keeps its place among the others, its noise and its gaps. A data
         frame comes back as one. If the rows are from a known domain, name it as `source`, and even one row will do.
         """
-        x, target, source = self._rows(X), self._known(like), None if source is None else self._known(source)
+        x, target, source = intake.rows(self, X), self._known(like), None if source is None else self._known(source)
         with using_threads(1):
             result = aligned(
                 self.learner_, baseline_of(self), x, target, source, self.get_feature_names_out(), column_names(self)
             )
         if not isinstance(X, pd.DataFrame):
-            return result
+            return self._as_given(result) if are_images(X) else result
         return pd.DataFrame(result, X.index, getattr(self, "feature_names_in_", X.columns))[X.columns]
 
     def novelty(self, X: ArrayLike) -> float:
         """How far a small sample of a possible next domain changes what no known domain has. Ask for the highest."""
-        x, memory = self._rows(X), self.learner_.memory
+        x, memory = intake.rows(self, X), self.learner_.memory
         if memory is None:
             raise InputError("this model came without its memory file, which holds what a sample is compared with")
         if len(x) < max(FEWEST_ROWS, 2 * len(self.learner_.representation.reduce.noise)):
@@ -197,16 +196,19 @@ class ContinualICA(TransformerMixin, BaseEstimator):
             )
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """Rows with these latents. With fewer latents than columns, what they leave out takes its usual value."""
+        """Rows with these latents. With fewer latents than columns, what they leave out takes its usual value.
+
+        A model that was fitted to images gives images, at the size at which it sees them.
+        """
         check_is_fitted(self)
         latents = check_array(X, dtype=np.float64)
         if latents.shape[1] != self.n_latents_:
             raise InputError(f"X has {latents.shape[1]} columns, but there are {self.n_latents_} latents")
-        return self.learner_.representation.decode(latents)
+        return self._as_given(self.learner_.representation.decode(latents))
 
     def score(self, X: ArrayLike, y: Any = None, domain: Any = None) -> float:
         """The mean log-likelihood of a row: in its known `domain`, or else under an even mixture of them all."""
-        x = self._rows(X)
+        x = intake.rows(self, X)
         x = np.where(np.isinf(x), np.nan, x)
         index = np.full(len(x), -1)
         if domain is not None:
@@ -271,15 +273,10 @@ class ContinualICA(TransformerMixin, BaseEstimator):
     def _learn(self, X: ArrayLike, domain: Any, afresh: bool, replace: bool = False, force: bool = False) -> Self:
         """Works on a copy, so that a failure leaves this estimator as it was."""
         options, new = options_of(self), copy.copy(self)
-        if not afresh:
-            new._take_new_columns(X)
-            X = new._by_name(X)
-        fewest = FEWEST_ROWS if afresh else 1
-        x = validate_data(new, X, dtype=np.float64, ensure_all_finite=False, reset=afresh, ensure_min_samples=fewest)
-        if x.shape[1] > MOST_COLUMNS:
-            raise InputError(f"X has {x.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}")
+        x = intake.first_rows(new, X) if afresh else intake.further_rows(new, X)
         if afresh:
-            new.learner_, new.sources_ = Learner(_seed(self.random_state)), {}
+            new.learner_ = Learner(_seed(self.random_state))
+        options = options.model_copy(update={"kind": "images" if Pictures.of(new.sources_) else "auto"})
         labels, before, columns = row_labels(domain, len(x), new.domains_), new.learner_, column_names(new)
         replaced = set(labels) if replace else set()
         with using_threads(1):
@@ -296,25 +293,8 @@ class ContinualICA(TransformerMixin, BaseEstimator):
         self.baseline_ = Baseline.of(learner)
         self.learner_, self.sources_ = learner, self.sources_ | {"seen": seen, "names": given}
 
-    def _take_new_columns(self, X: ArrayLike) -> None:
-        if isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
-            known = pd.Index(self.feature_names_in_)
-            if len(added := X.columns.difference(known, sort=False)) and 2 * known.isin(X.columns).sum() > len(known):
-                log.warning("New columns, which earlier domains lack: %s.", notices.listed(list(added)))
-                self.feature_names_in_, self.n_features_in_ = (
-                    np.r_[known, added].astype(object),
-                    len(known) + len(added),
-                )
-                self.learner_ = self.learner_.widened(len(added))
-
-    def _by_name(self, X: ArrayLike) -> ArrayLike:
-        """A data frame that has most of the columns, and no others, gets NaN for the rest."""
-        if not isinstance(X, pd.DataFrame) or not hasattr(self, "feature_names_in_"):
-            return X
-        known = pd.Index(self.feature_names_in_)
-        return (
-            X.reindex(columns=known) if X.columns.isin(known).all() and len(known) / 2 < X.shape[1] <= len(known) else X
-        )
+    def _as_given(self, rows: np.ndarray) -> np.ndarray:
+        return pictures.images(rows) if (pictures := Pictures.of(self.sources_)) else rows
 
     def _known(self, label: Any) -> str:
         check_is_fitted(self)
@@ -322,9 +302,13 @@ class ContinualICA(TransformerMixin, BaseEstimator):
             raise unknown("domain", spelt, self.domains_)
         return spelt
 
-    def _rows(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, self._by_name(X), dtype=np.float64, ensure_all_finite=False, reset=False)
+
+def latents_and_outside(model: ContinualICA, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`transform` and `outside`, for one reading of X."""
+    x = intake.rows(model, X)
+    found = oddities(fitted := model.learner_.representation, x)
+    notices.tell_of_oddities(found, column_names(model), intake.row_names(X, len(x)))
+    return fitted.encode(np.where(found.wild, np.nan, x) if found.wild.any() else x), found.outside
 
 
 def options_of(model: ContinualICA) -> Options:

@@ -30,6 +30,12 @@ class AnalysisSettings:
     """Following more eigenvectors than are wanted makes subspace iteration settle in a few rounds."""
     most_rounds: int = 100
     """A noise level that is heading for 0 creeps there, and is by then small enough."""
+    signal_factors: int = 32
+    """A signal that gains from so many is curved, and more would not help."""
+    signal_rounds: int = 4
+    """With that many columns to each factor, the noise levels settle almost at once."""
+    least_signal_noise: float = 1e-4
+    """Of the columns' mean variance. A pixel that has never varied may yet do so."""
     settled: float = 1e-3
     """A round that moves the log noise levels by less than this changes the loss by far less than `least_gain`."""
 
@@ -101,19 +107,38 @@ def with_noise(root: np.ndarray, held_out: np.ndarray, worth: float) -> tuple[An
     return best and (best, len(counts) < MOST_LATENTS)
 
 
-def _alternate(root: np.ndarray, levels: np.ndarray, axes: np.ndarray, count: int) -> Analysis:
+def of_signal(root: np.ndarray, held_out: np.ndarray, worth: float) -> tuple[Analysis, bool]:
+    """As `with_noise`, for thousands of columns: the noise is measured once, beside more factors than are likely."""
+    most = max(1, min(ANALYSIS.signal_factors, len(root) // 4, root.shape[1] // 2))
+    axes = np.random.default_rng(0).normal(size=(root.shape[1], min(root.shape[1], most + ANALYSIS.spare_axes)))
+    levels = (np.square(root).sum(0) / 2).clip(min=ANALYSIS.least_signal_noise)
+    found = _alternate(root, levels, axes, most, ANALYSIS.signal_rounds, ANALYSIS.least_signal_noise).leading(most)
+    # By `Analysis.loss`, a factor of variance λ gains (s (1 − 1 / λ) − log λ) / 2, where s is the rows' own along it.
+    own, variances = np.square(held_out / np.sqrt(found.levels) @ found.axes).sum(0), found.variances.clip(min=1)
+    count = 1 + int(np.cumsum((own * (1 - 1 / variances) - np.log(variances)) / 2 - worth).argmax())
+    return found.leading(count), count + ANALYSIS.patience <= most or most < ANALYSIS.signal_factors
+
+
+def _alternate(
+    root: np.ndarray,
+    levels: np.ndarray,
+    axes: np.ndarray,
+    count: int,
+    rounds: int = ANALYSIS.most_rounds,
+    least: float = ANALYSIS.least_noise,
+) -> Analysis:
     """Take turns at the axes and the noise levels.
 
     At the optimum, column j's residual after the factors has the variance ψⱼ (1 − hⱼ), where hⱼ = |Vⱼ|² is its
     leverage. Solving that for ψⱼ gets there far sooner than expectation and maximisation does.
     """
     variance = np.square(root).sum(0)
-    for _ in range(ANALYSIS.most_rounds):
+    for _ in range(rounds):
         variances, axes = _power_step(root, levels, axes)
         leading = axes[:, : min(count, int((variances > 1).sum()))]
         residual = (variance / levels - np.square(leading) @ variances[: leading.shape[1]]).clip(min=0)
         step = np.log((residual + 1e-9) / (1 + 1e-9 - np.square(leading).sum(1)).clip(min=1e-9)).clip(-3, 3)
-        after = (levels * np.exp(step)).clip(min=ANALYSIS.least_noise)
+        after = (levels * np.exp(step)).clip(min=least)
         if np.sqrt(np.square(np.log(after / levels)).mean()) < ANALYSIS.settled:
             break
         axes, levels = axes * np.sqrt(levels / after)[:, None], after

@@ -10,13 +10,16 @@ import numpy as np
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.data.limits import MOST_COLUMNS
 from ccrl_avalanche.data.selection import Selection
 from ccrl_avalanche.data.stream import FEWEST_ROWS, MOST_DOMAINS
+from ccrl_avalanche.ica import signals
 from ccrl_avalanche.ica.memory import Kept, joined, keep_density, keep_rows, recall, with_same_columns, with_summary
-from ccrl_avalanche.ica.options import Options
+from ccrl_avalanche.ica.oddities import oddities
+from ccrl_avalanche.ica.options import Kind, Options
 from ccrl_avalanche.ica.pipeline import fit_steps
 from ccrl_avalanche.ica.representation import Representation
-from ccrl_avalanche.ica.rows import Split, split
+from ccrl_avalanche.ica.rows import Split, split, thinned
 from ccrl_avalanche.ica.screening import Findings, screened
 from ccrl_avalanche.ica.summary import summarise
 
@@ -47,10 +50,13 @@ class Learner(Stateful, tag="learner"):
         rng = np.random.default_rng([self.seed, sum(self.counts.values())])
         old = {label: recall(kept, rng) for label, kept in self.memory.items()}
         counts, new, findings = dict(self.counts), dict[str, Split](), dict[str, Findings]()
+        kind = self.representation.clean.kind if self.representation.steps else options.kind
         for label, x in arrivals:
             # One layout in memory, since the order of a sum's terms follows it, and a fit magnifies the last digit.
-            x, counts[label] = np.ascontiguousarray(x, np.float64), counts.get(label, 0) + len(x)
-            x, findings[label] = screened(x, old[label].sample() if label in old else x[:0])
+            kind = kind if kind != "auto" else _kind_of(x)
+            counts[label] = counts.get(label, 0) + len(x)
+            x = np.ascontiguousarray(x, np.float64) if kind == "table" else self._as_signal(x)
+            x, findings[label] = screened(x, old[label].sample() if label in old else x[:0], kind)
             usable = int((~np.isnan(x).all(1)).sum())
             if usable < (1 if label in old else FEWEST_ROWS):
                 raise InputError(f"the domain {label} has {usable} rows with values, and needs at least {FEWEST_ROWS}")
@@ -60,6 +66,7 @@ class Learner(Stateful, tag="learner"):
         if len(counts) > MOST_DOMAINS:
             raise InputError(f"there are {len(counts):,} domains, and the limit is {MOST_DOMAINS:,}")
 
+        options = options.model_copy(update={"kind": kind})
         rows = old | {label: joined(old[label], part) if label in old else part for label, part in new.items()}
         fitted = fit_steps(list(rows.values()), options, rng, self.representation if old else None)
 
@@ -72,6 +79,13 @@ class Learner(Stateful, tag="learner"):
                 kept = keep_rows(old.get(label), part, new_share, options.memory, rng, selection)
                 memory[label] = with_summary(kept, rows[label], options.memory)
         return Learner(self.seed, counts, memory, fitted, summarise(fitted, list(rows.values())), findings)
+
+    def _as_signal(self, x: np.ndarray) -> np.ndarray:
+        """Few enough rows, in single precision, without the values that lie far beyond all that is known."""
+        x = np.ascontiguousarray(thinned(x, signals.MOST_FITTED), np.float32)
+        if not self.representation.steps or self.representation.clean.kind == "images":
+            return x
+        return np.where(oddities(self.representation, x).wild, np.nan, x)
 
     def widened(self, count: int) -> Learner:
         """With so many further columns after the others, which no domain so far has had."""
@@ -99,3 +113,14 @@ class Learner(Stateful, tag="learner"):
         places: Any = self.representation.places[[label not in labels for label in self.counts]] if self.counts else []
         fitted = replace(self.representation, places=np.array(places, int))
         return replace(self, counts=rest(self.counts), memory=self.memory and rest(self.memory), representation=fitted)
+
+
+def _kind_of(x: np.ndarray) -> Kind:
+    if x.shape[1] <= signals.MOST_COLUMNS and signals.is_signal(x):
+        return "signal"
+    if x.shape[1] > MOST_COLUMNS:
+        raise InputError(
+            f"there are {x.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}, or {signals.MOST_COLUMNS:,} for "
+            "spectra and flattened images. Larger images can be given as (rows, height, width, channels)"
+        )
+    return "table"

@@ -82,6 +82,8 @@ def with_summary(kept: Split, whole: Split, budget: int) -> Split:
 
 def keep_density(rows: Split, latents: int, options: Options, rng: np.random.Generator) -> Representation:
     """The same five steps, fitted to this domain alone."""
-    latents = min(latents, len(Standardise([rows.sample()]).kept))  # a column may be constant in this domain
-    alone = Options(latents=latents, changing=0, effort=options.effort, device=options.device, density_only=True)
+    if options.kind == "table":
+        latents = min(latents, len(Standardise([rows.sample()]).kept))  # a column may be constant in this domain
+    shared = options.model_dump(include={"effort", "device", "kind"})
+    alone = Options(latents=latents, changing=0, density_only=True, **shared)
     return fit_steps([rows], alone, rng)

@@ -42,11 +42,18 @@ def _of_batch(fitted: Representation, x: np.ndarray) -> Oddities:
         far = np.abs(y) / clean.reach
     beyond = far > FENCE
     wild = np.isinf(y) | (far > ABSURD)
+    if clean.kind != "table":
+        cells = np.zeros(x.shape, bool)
+        cells[:, clean.kept] = beyond
+        y[beyond] = np.nan
+        return Oddities(cells, reduce.is_strange(y) | ((far > OUTSIDE) & ~beyond).any(1))
     several = np.flatnonzero(beyond.sum(1) > 1)
     raw = np.where(beyond[several], x[several][:, clean.kept], np.nan)
     wild[several] |= beyond[several] & (np.fmax.reduce(raw, 1) == np.fmin.reduce(raw, 1))[:, None]  # one sentinel
     unexplained = np.zeros(len(x), bool)
-    if len(clean.kept) - len(reduce.noise) >= FEWEST_SPARE and np.isfinite(clean.reach).all():
+    if not reduce.is_linear:
+        unexplained = reduce.is_strange(np.where(wild | beyond, np.nan, y))
+    elif len(clean.kept) - len(reduce.noise) >= FEWEST_SPARE and np.isfinite(clean.reach).all():
         blamed, unexplained = _blamed(reduce.gaussian, np.where(wild, np.nan, y))
         wild |= blamed
         beyond &= unexplained[:, None]

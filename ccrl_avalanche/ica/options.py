@@ -17,6 +17,8 @@ Latents = Annotated[int, Field(ge=1, le=MOST_LATENTS)] | Literal["auto"]
 Changing = Annotated[int, Field(ge=0, le=MOST_LATENTS)] | Literal["auto"]
 RowsKept = Annotated[int, Field(ge=ROWS.fewest_to_split)]
 Structure = Literal["auto", "independent", "causal"]
+Kind = Literal["table", "signal", "images"]
+"""What the rows are. `signals.py` says what a signal is. Images are signals whose columns mean nothing to a reader."""
 Effort = Annotated[float, Field(gt=0, le=100)]
 
 
@@ -30,6 +32,8 @@ class Options(Declared):
     structure: Structure = "auto"
     layers: str = "auto"
     depth: int | Literal["auto"] = "auto"
+    kind: Kind | Literal["auto"] = "auto"
+    """With "auto", the first domain decides between a table and a signal."""
     device: str = "cpu"
     """Where the flow is trained. Everything that the learner keeps is on the CPU."""
     density_only: bool = False
@@ -99,4 +103,5 @@ class FitSettings(WindowSettings):
     effort: Effort = Field(1.0, description="Scales the number of steps in a fit.")
     structure: Structure = Field("auto", description="Whether the latents may cause one another.")
     skip_incomplete: bool = Field(False, description="Leave out rows with a missing or infinite value, and count them.")
+    embed: str | None = Field(None, description="For photographs: a pretrained network, by its hub name or folder.")
     seed: Seed = Field(0, description="Seeds the fit.")

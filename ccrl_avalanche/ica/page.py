@@ -15,7 +15,9 @@ from ccrl_avalanche.ica.monitor.drift import Drift
 from ccrl_avalanche.ica.monitor.history import history
 from ccrl_avalanche.ica.monitor.wording import Words
 from ccrl_avalanche.ica.notices import listed
+from ccrl_avalanche.ica.pictures import Pictures
 from ccrl_avalanche.ica.timeline import KNOWN, STEADY, timeline
+from ccrl_avalanche.ica.traversals import draw_traversals, traversals
 
 MOST_STEADY = 8
 """Invariant latents that are drawn. They are mixtures, so more would add nothing."""
@@ -32,7 +34,7 @@ def story(model: ContinualICA, diagnosis: Diagnosis) -> list[str]:
 
 def inspection_page(name: str, model: ContinualICA, diagnosis: Diagnosis) -> str:
     sentences, columns, lacking, unchecked = story(model, diagnosis), np.array(column_names(model)), [], []
-    if sentences:
+    if sentences and model.learner_.representation.has_sensors:
         baseline, labels, kept = (
             baseline_of(model),
             np.array(list(model.domains_)),
@@ -43,11 +45,12 @@ def inspection_page(name: str, model: ContinualICA, diagnosis: Diagnosis) -> str
             for j in np.sort(kept)
             if baseline.lacking[:, j].any()
         ]
-        unchecked = list(columns[np.sort(kept[~baseline.sensors.checked])])
+        unchecked = list(columns[np.sort(kept[~baseline.sensors.checked])]) if baseline.sensors else []
     return render(
         "inspection",
         title=name,
         story=sentences,
+        **_decoded(model),
         lacking=lacking,
         unchecked=listed(unchecked),
         diagnosis=diagnosis,
@@ -62,6 +65,14 @@ def drift_page(name: str, model: ContinualICA, found: Mapping[str, Drift]) -> st
     figures = {label: {"latents": _latents(one), "columns": _columns(one)} for label, one in found.items()}
     verdict = model.diagnose(refit=False).verdict
     return render("drift", title=name, found=found, figures=figures, verdict=verdict, **_timelines(model, found))
+
+
+def _decoded(model: ContinualICA) -> dict[str, Any]:
+    if (pictures := Pictures.of(model.sources_)) is None or pictures.embed:
+        return {"embed": pictures and pictures.embed}
+    rows = traversals(model.learner_.representation, model.summary_["quantiles"])
+    names = list(model.get_feature_names_out()[: model.n_changing_ + MOST_STEADY])
+    return {"decoded": embedded(draw_traversals(rows, names, pictures))}
 
 
 def _in_time_order(model: ContinualICA) -> dict[str, int]:
@@ -82,7 +93,9 @@ def _timelines(model: ContinualICA, found: Mapping[str, Drift]) -> dict[str, Any
         shown = quantiles[part], model.summary_["drivers"][part], column_names(model), colour
         return embedded(timeline(names[part], [*order, *found], len(order), *shown)) if names[part] else None
 
-    return {"changing": drawn(slice(count), KNOWN), "steady": drawn(slice(count, count + MOST_STEADY), STEADY)}
+    changing, steady = drawn(slice(count), KNOWN), drawn(slice(count, count + MOST_STEADY), STEADY)
+    has = {"has_drivers": model.summary_["drivers"].any(), "has_sensors": model.learner_.representation.has_sensors}
+    return {"changing": changing, "steady": steady, **has}
 
 
 def _graph(model: ContinualICA) -> dict[str, Any]:

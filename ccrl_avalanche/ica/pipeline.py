@@ -8,15 +8,17 @@ Each later one sees the best so far as `context.simpler`, and returns None unles
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.ica.choices import choices
 from ccrl_avalanche.ica.context import Context
 from ccrl_avalanche.ica.gaps import completed
 from ccrl_avalanche.ica.options import Options
 from ccrl_avalanche.ica.representation import STEPS, Representation
-from ccrl_avalanche.ica.rows import Split
+from ccrl_avalanche.ica.rows import Split, thinned
 from ccrl_avalanche.ica.settings import ROWS
 from ccrl_avalanche.ica.steps import Unmix
 from ccrl_avalanche.ica.trust import measure
@@ -28,7 +30,8 @@ def fit_steps(
     domains: Sequence[Split], options: Options, rng: np.random.Generator, previous: Representation | None = None
 ) -> Representation:
     """Fit every step to these domains. `previous` gives the fit a start, and the latents their order and signs."""
-    context = _reduced(Context(_without_stuck_columns(domains), options, rng, Representation(), previous))
+    domains = _without_stuck_columns(domains) if options.kind in ("auto", "table") else domains
+    context = _reduced(Context(domains, options, rng, Representation(), previous))
     if 2 * (sound := _sound(context)).sum() < len(sound):
         # Few domains have a column that nothing else stands in for. It waits until more do.
         having = np.sum([~domain.absent for domain in context.raw], axis=0)
@@ -37,7 +40,8 @@ def fit_steps(
         sound = _sound(context)
     evidence = int(sound.sum())
     sound |= 2 * evidence < len(sound)  # a rough fit to all is still better than one to a few
-    context = replace(context, raw=list(compress(context.raw, sound)), moments=list(compress(context.moments, sound)))
+    by_domain: Any = {name: list(compress(getattr(context, name), sound)) for name in ("raw", "moments", "components")}
+    context = replace(context, **by_domain)
     had_graph = previous is not None and previous.structure.edges() is not None and options.structure == "auto"
     found = _structured(replace(context, expects_graph=had_graph or options.structure == "causal"))
     if had_graph and found.earlier.structure.edges() is None:
@@ -67,11 +71,24 @@ def _structured(context: Context) -> Context:
 def _reduced(context: Context) -> Context:
     """The clean and reduce steps, with the moments carried through them."""
     context = _through("clean", context)
-    sides = zip(*(domain.moments() for domain in context.raw), strict=True)
-    cleaned = [completed([moments.map(context.earlier.clean.forward) for moments in side]) for side in sides]
+    clean = context.earlier.clean
+    sides = zip(
+        *(domain.moments() for domain in (context.raw if clean.kind == "table" else _few(context.raw))), strict=True
+    )
+    cleaned = [completed([moments.map(clean.forward) for moments in side]) for side in sides]
     context = _through("reduce", replace(context, moments=list(zip(*cleaned, strict=True))))
-    forward = context.earlier.reduce.forward
-    return replace(context, moments=[(fit.map(forward), held_out.map(forward)) for fit, held_out in context.moments])
+    context, reduce = context.with_components(), context.earlier.reduce
+    if clean.kind != "table" or not reduce.is_linear:
+        return replace(context, moments=[domain.moments() for domain in context.components])
+    return replace(
+        context, moments=[(one.map(reduce.forward), other.map(reduce.forward)) for one, other in context.moments]
+    )
+
+
+def _few(domains: Sequence[Split]) -> list[Split]:
+    """A signal's moments are as large as its rows, so they are taken from a bounded number."""
+    most = max(FEWEST_ROWS, ROWS.most_of_signals // len(domains))
+    return [Split(thinned(one.fit, most), thinned(one.held_out, most // 4)).map(np.float64) for one in domains]
 
 
 def _without_stuck_columns(domains: Sequence[Split]) -> list[Split]:

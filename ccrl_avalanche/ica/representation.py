@@ -48,7 +48,12 @@ class Representation(Stateful, tag="representation"):
     @property
     def is_curved(self) -> bool:
         """Whether the latents come through a map that a search from random starts found."""
-        return not self.unmix.is_linear and self.structure.unmixing is None
+        return not self.reduce.is_linear or (not self.unmix.is_linear and self.structure.unmixing is None)
+
+    @property
+    def has_sensors(self) -> bool:
+        """Whether each column is a sensor that a few linear factors can check against the others."""
+        return self.clean.kind == "table" and self.reduce.is_linear
 
     def before(self, name: str) -> Representation:
         """The steps that lead up to this one."""
@@ -57,6 +62,9 @@ class Representation(Stateful, tag="representation"):
     def encode(self, x: np.ndarray) -> np.ndarray:
         maps = [step.forward for step in self._path()]
         return np.concatenate([_chained(maps, x[rows]) for rows in batches(len(x), x.shape[1])])
+
+    def after_reducing(self, components: np.ndarray) -> np.ndarray:
+        return _chained([step.forward for step in self._path()[STEPS.index("unmix") :]], components)
 
     def decode(self, latents: np.ndarray) -> np.ndarray:
         maps = [step.inverse for step in reversed(self._path())]

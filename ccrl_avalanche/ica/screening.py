@@ -1,10 +1,13 @@
 """Finds a new domain's cells that are no measurements: sentinels such as −999, overflows, spikes and stuck runs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ccrl_avalanche.common.state import Stateful
+from ccrl_avalanche.ica.options import Kind
+from ccrl_avalanche.ica.signals import wild_values
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,12 @@ class Findings(Stateful, tag="findings"):
     stuck: np.ndarray
 
 
-def screened(x: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, Findings]:
+def screened(x: np.ndarray, earlier: np.ndarray, kind: Kind = "table") -> tuple[np.ndarray, Findings]:
     """The rows with NaN for their wild cells. Rows that are too few to judge are set beside the domain's `earlier`."""
-    wild = wild_cells(np.concatenate([earlier, x]))[len(earlier) :] if len(x) < len(earlier) / 4 else wild_cells(x)
+    find: Any = {"table": wild_cells, "signal": wild_values, "images": np.isinf}[kind]
+    wild = find(np.concatenate([earlier, x]))[len(earlier) :] if len(x) < len(earlier) / 4 else find(x)
     clean = np.where(wild, np.nan, x) if wild.any() else x
-    stuck = (np.fmax.reduce(clean) == np.fmin.reduce(clean)) & (len(x) >= SCREENING.stuck_run)
+    stuck = (np.fmax.reduce(clean) == np.fmin.reduce(clean)) & (kind == "table" and len(x) >= SCREENING.stuck_run)
     return clean, Findings(len(x), np.isnan(x).sum(0), wild.sum(0), stuck)
 
 

@@ -21,6 +21,8 @@ class RowSettings:
     """Means, variances and scores need no more rows of a domain, so their cost does not grow with its size."""
     wide: int = 256
     """With more columns than this, even a covariance is taken from `most_summarised` rows."""
+    most_of_signals: int = 1536
+    """Rows of all domains together that give a signal's leading 64 directions nearly as well as all rows would."""
     most_missing: float = 0.8
     """A column with a larger share of a domain's cells missing counts as absent from that domain."""
     fewest_complete: int = 15

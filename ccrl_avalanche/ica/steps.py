@@ -4,6 +4,7 @@ import numpy as np
 
 from ccrl_avalanche.common.state import Stateful
 from ccrl_avalanche.ica.gaps import Gaussian
+from ccrl_avalanche.ica.options import Kind
 
 
 class Step(Stateful):
@@ -31,6 +32,7 @@ class Step(Stateful):
 class Clean(Step):
     """From the user's columns to columns without units."""
 
+    kind: Kind = "table"
     centre: np.ndarray
     """Each of the user's columns' mean. It is NaN for one with too few values."""
     kept: np.ndarray
@@ -58,6 +60,15 @@ class Reduce(Step):
     """Whether the columns' noise was measured."""
     noise: np.ndarray
     """The share of each component's variance that is such noise."""
+    is_linear = True
+
+    def straight(self, x: np.ndarray) -> np.ndarray:
+        """The affine map that is nearest to `forward`. A mean of rows must go through this one."""
+        return self.forward(x)
+
+    def is_strange(self, x: np.ndarray) -> np.ndarray:
+        """For each row, whether the components leave far more of it than they did of the known rows."""
+        return np.zeros(len(x), bool)
 
     @property
     def gaussian(self) -> Gaussian:

@@ -3,7 +3,8 @@
 The model file names its memory file and holds that file's checksum. So replacing the model file is the one step that
 switches both, and a kill at any moment leaves the old pair or the new.
 
-An estimator's `sources_` holds the `domain_column` or the `windows` given to `fit`, the latents' `names`, and under
+An estimator's `sources_` holds the `domain_column` or the `windows` given to `fit`, the latents' `names`, how it reads
+`images`, and under
 `seen` a record for each domain of the rows and files that it has had.
 """
 
@@ -109,6 +110,7 @@ def _snapshot(estimator: Any) -> Snapshot:
     parameters = {
         key: value.item() if isinstance(value, np.generic) else value for key, value in estimator.get_params().items()
     }
+    parameters["embed"] = parameters["embed"] and str(parameters["embed"])
     if not isinstance(parameters["random_state"], int):
         parameters["random_state"] = None  # the seed that was drawn from it is kept
     public = {

@@ -19,7 +19,9 @@ def summarise(fitted: Representation, domains: Sequence[Split]) -> dict[str, Any
     latents = list(map(fitted.encode, rows))
     evidence = estimate_stage([z[:, : fitted.unmix.changing] for z in latents], slowness=fitted.measures.slowness)
     # Inside domains: across them, any two things that shift would correlate.
-    drivers = np.mean([unit(z).T @ unit(np.nan_to_num(x)) for z, x in zip(latents, rows, strict=True)], axis=0)
+    drivers = np.zeros((latents[0].shape[1], rows[0].shape[1]))
+    for z, x in zip(latents, rows, strict=True) if fitted.clean.kind != "images" else ():
+        drivers += unit(z).T @ unit(np.nan_to_num(x)) / len(rows)
     drivers[:, list(fitted.clean.unused())] = 0
     held_out = (thinned(domain.held_out, ROWS.most_summarised) for domain in domains)
     losses = [-fitted.log_prob(x, np.full(len(x), u)).mean() for u, x in enumerate(held_out)]

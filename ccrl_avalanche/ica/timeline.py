@@ -28,8 +28,9 @@ def timeline(
     """A row for each latent, from its `quantiles` (latents, labels, 5). The labels after the `known` ones are new."""
     ticks = np.arange(len(labels))[:: -(1 + (len(labels) - 1) // MOST_LABELS)]
     figure = Figure((10, 1.1 + 1.45 * len(names)), layout="constrained")
-    grid = figure.subplots(len(names), 2, width_ratios=(4, 1), sharex="col", squeeze=False)
-    for (left, right), name, own, correlations in zip(grid, names, quantiles, drivers, strict=True):
+    widths = (4, 1) if drivers.any() else (1,)
+    grid = figure.subplots(len(names), len(widths), width_ratios=widths, sharex="col", squeeze=False)
+    for (left, *beside), name, own, correlations in zip(grid, names, quantiles, drivers, strict=True):
         low, lower, median, upper, high = own.T
         places, colours = np.arange(len(labels)), [colour] * known + [NEW] * (len(labels) - known)
         left.vlines(places, low, high, colours, linewidth=1)
@@ -39,11 +40,13 @@ def timeline(
         left.use_sticky_edges = False
         left.set_title(name, fontsize="medium", loc="left", parse_math=False)
         strongest = [j for j in np.argsort(-np.abs(correlations))[:MOST_DRIVERS] if correlations[j]]
-        _bars(right, [columns[j] for j in strongest], correlations[strongest], colour)
+        for right in beside:
+            _bars(right, [columns[j] for j in strongest], correlations[strongest], colour)
         left.spines[["top", "right"]].set_visible(False)
     texts = [_short(labels[i]) for i in ticks]
     grid[-1, 0].set_xticks(ticks, texts, parse_math=False, rotation=30, ha="right", rotation_mode="anchor")
-    grid[-1, 1].set(xlim=(-1, 1), xlabel="correlation")
+    for right in grid[-1, 1:]:
+        right.set(xlim=(-1, 1), xlabel="correlation")
     return figure
 
 

@@ -1,6 +1,7 @@
 """What `ccrl-bench transform` does: from a file to its latents, or to its rows as another domain would have them."""
 
 import logging
+import os
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -13,10 +14,12 @@ import pyarrow.csv
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.files import as_cell_text, is_private, write_atomically
+from ccrl_avalanche.data.images import ImageFiles, image_folders
 from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.data.tables import key
-from ccrl_avalanche.ica.batches import batches_of, named, read_table
-from ccrl_avalanche.ica.estimator import ContinualICA, column_names
+from ccrl_avalanche.ica import folders
+from ccrl_avalanche.ica.batches import batches_of, named, read_table, require_images
+from ccrl_avalanche.ica.estimator import ContinualICA, column_names, latents_and_outside
 from ccrl_avalanche.ica.notices import listed
 from ccrl_avalanche.ica.options import BatchSettings, FitSettings
 from ccrl_avalanche.ica.outputs import check_latents_file, check_rows_file
@@ -37,6 +40,8 @@ def transform(
 ) -> int:
     """Write the latents of every row of `file`, in order, then the `keep` columns. Return the number of rows.
 
+    For a folder of images, write a row for each, with its name in the column `file`.
+
     With `flag`, a last column named `outside` marks the rows that lie far outside what the model has seen.
 
     With `like`, write the measurements as they would have been in that domain, and no latents. The file is then
@@ -52,6 +57,8 @@ def transform(
         raise InputError("a row's latents do not depend on its batch, so the options that split a file need --like")
     else:
         check_latents_file(target, source, _as_header(names))
+    if folders.are_folders([source], keep=keep, skip_incomplete=skip_incomplete, like=like is not None):
+        return _of_images(estimator, source, target, flag)
     table = read_table(estimator, source, chosen, keep)
     if clash := {*map(key, names), *["outside"] * flag} & set(map(key, keep)):
         raise InputError(f"the column {clash.pop()} cannot be kept, since the output has one of that name")
@@ -66,9 +73,10 @@ def transform(
     values, outside = np.full((len(x), len(names)), np.nan, np.float32), np.zeros(len(x), bool)
     if usable.any():
         rows = named(estimator, x if usable.all() else x[usable], columns, index[usable])
-        outside[usable] = flag and estimator.outside(rows)
         if like is None:
-            values[usable] = estimator.transform(rows)
+            values[usable], outside[usable] = latents_and_outside(estimator, rows)
+        elif flag:
+            outside[usable] = estimator.outside(rows)
     if like is not None:
         values = _aligned(estimator, x, {label: rows[usable[rows]] for label, rows in groups.items()}, like, source)
     elif filled := int((usable & ~seen.all(1)).sum()):
@@ -77,10 +85,27 @@ def transform(
         what = "have empty latents" if like is None else "are left empty"
         log.warning("%s: %d incomplete rows %s.", file, (~usable).sum(), what)
     output = dict(zip(names, values.T, strict=True)) | carried | ({"outside": outside} if flag else {})
+    _write(output, target, source)
+    return len(x)
+
+
+def _of_images(model: ContinualICA, source: Path, target: Path, flag: bool) -> int:
+    """Each file's latents, then its name inside the folder."""
+    require_images(model)
+    names, files = list(model.get_feature_names_out()), [one for own in image_folders(source).values() for one in own]
+    if clash := {"file", *["outside"] * flag} & set(map(key, names)):
+        raise InputError(f"a latent is named {clash.pop()}, like another column of the output; rename it")
+    latents, outside = latents_and_outside(model, ImageFiles(files))
+    paths = pd.Series([os.fsencode(one.relative_to(source).as_posix()).decode(errors="replace") for one in files])
+    output = dict(zip(names, latents.astype(np.float32).T, strict=True)) | {"file": as_cell_text(paths)}
+    _write(output | ({"outside": outside} if flag else {}), target, source)
+    return len(files)
+
+
+def _write(output: dict[str, Any], target: Path, source: Path) -> None:
     arrays, text = [pa.array(cells, from_pandas=True) for cells in output.values()], pa.BufferOutputStream()
     pyarrow.csv.write_csv(pa.table(arrays, _as_header(list(output))), text)
     write_atomically(target, text.getvalue().to_pybytes(), private=is_private(source))  # latents decode to rows
-    return len(x)
 
 
 def _aligned(model: ContinualICA, x: np.ndarray, groups: dict[str, np.ndarray], like: Any, file: Path) -> np.ndarray:

@@ -23,7 +23,7 @@ Arrivals = Iterable[tuple[str, np.ndarray]]
 def updated(learner: Learner, arrivals: Arrivals, options: Options, columns: Sequence[str], force: bool) -> Learner:
     """A faulty column is left out of its batch. A batch that spoils a settled model is refused."""
     old, labels, faults, breakers = learner.representation, list[str](), list[tuple[str, str]](), list[str]()
-    checked = not force and len(learner.counts) >= vetting.FEWEST_KNOWN
+    checked = not force and len(learner.counts) >= vetting.FEWEST_KNOWN and old.has_sensors
 
     def vetted() -> Iterator[tuple[str, np.ndarray]]:
         for label, x in arrivals:
@@ -61,6 +61,7 @@ def updated(learner: Learner, arrivals: Arrivals, options: Options, columns: Seq
         now = f"correlates {likeness[i]:.2f} with its old self" if i < new.unmix.changing else "no longer changes"
         log.warning("The meaning of changing_%d has moved with %s: it %s.", i + 1, listed(labels), now)
     for i in range(old.unmix.changing, new.unmix.changing):
-        column = columns[int(np.abs(result.summary["drivers"][i]).argmax())]
-        log.warning("With %s, changing_%d is new. It moves most with the column %s.", listed(labels), i + 1, column)
+        drivers = np.abs(result.summary["drivers"][i])
+        where = f" It moves most with the column {columns[int(drivers.argmax())]}." if drivers.any() else ""
+        log.warning("With %s, changing_%d is new.%s", listed(labels), i + 1, where)
     return result

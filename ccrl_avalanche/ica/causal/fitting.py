@@ -33,7 +33,7 @@ class Found(NamedTuple):
 
 def fit_mechanisms(context: Context, curve: FittedFlow | None, slowness: float) -> Found:
     reduce, asked = context.earlier.reduce, context.options.changing
-    sides = zip(context.up_to("unmix").domains(), context.moments, strict=True)
+    sides = zip(context.components, context.moments, strict=True)
     moments = [whole if curve is None else _through(curve, rows, whole) for rows, (whole, _) in sides]
     outputs, counts = steadied(moments, reduce.dither * (curve is None))
     rows, size = counts / slowness, len(reduce.noise)

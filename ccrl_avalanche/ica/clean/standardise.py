@@ -8,6 +8,9 @@ import numpy as np
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.ica.context import Context
+from ccrl_avalanche.ica.options import Kind
+from ccrl_avalanche.ica.rows import thinned
+from ccrl_avalanche.ica.settings import ROWS
 from ccrl_avalanche.ica.steps import Clean
 
 RANK = 0
@@ -16,7 +19,10 @@ DUPLICATE = 1 - 1e-10
 """Two columns that correlate more than this differ only by their units and by rounding."""
 
 
-def fit(context: Context) -> Standardise:
+def fit(context: Context) -> Clean:
+    kind = context.options.kind
+    if kind == "signal" or kind == "images":
+        return OneScale([thinned(domain.fit, ROWS.most_summarised) for domain in context.raw], kind)
     return Standardise(context.samples())
 
 
@@ -63,3 +69,37 @@ class Standardise(Clean, tag="standardise"):
 
     def describe(self) -> str:
         return f"{len(self.kept)} standardised columns"
+
+
+class OneScale(Clean, tag="one_scale"):
+    """y = (x − mean) / scale, with one scale for all of a signal's columns, which keep their order."""
+
+    def __init__(self, domains: Sequence[np.ndarray], kind: Kind) -> None:
+        means = np.ma.masked_invalid([rows.mean(0, dtype=float) for rows in domains])
+        variances = np.ma.masked_invalid([rows.var(0) for rows in domains])
+        self.kind, self.centre = kind, means.mean(0).filled(np.nan)
+        self.kept = np.flatnonzero(np.isfinite(self.centre))
+        if not any((np.ptp(rows, axis=0) > 0).any() for rows in domains):
+            raise InputError("every column is constant or empty")
+        self.scale = float(np.sqrt((variances.mean(0) + means.var(0)).mean()))
+        low, high = min(map(np.nanmin, domains)), max(map(np.nanmax, domains))
+        self.reach = np.full(len(self.kept), round(float(high - low) / self.scale, 1))
+        """Any column may come to span what all of them have."""
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        y = (x - self.centre) / self.scale
+        return y if len(self.kept) == len(self.centre) else y[:, self.kept]
+
+    def inverse(self, y: np.ndarray) -> np.ndarray:
+        x = np.tile(self.centre, (len(y), 1))
+        x[:, self.kept] += y * self.scale
+        return x
+
+    def unused(self) -> dict[int, int | None]:
+        return dict.fromkeys(np.flatnonzero(np.isnan(self.centre)).tolist())
+
+    def log_det(self, x: np.ndarray) -> np.ndarray:
+        return (~np.isnan(x + self.centre)).sum(1) * -np.log(self.scale)
+
+    def describe(self) -> str:
+        return f"{len(self.kept)} columns on one scale"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ccrl_avalanche.common.progress import tracked
 from ccrl_avalanche.ica.flow.objective import Objective
 from ccrl_avalanche.ica.settings import DESCENT
 
@@ -96,7 +97,7 @@ def descend(
     """
     optimiser = Soap(objective, weights) if is_large(weights.shape[1]) else NaturalGradient(objective, weights)
     cull = round(DESCENT.cull_at * steps)
-    for step in range(steps):
+    for step in tracked(range(steps), f"Fitting flows of {objective.stack.depth} layers"):
         if survivors and isinstance(optimiser, NaturalGradient) and len(weights) > 2 and step == cull:
             kept = survivors(weights)
             weights, rate, regularisation = weights[kept], rate[kept], regularisation[kept]

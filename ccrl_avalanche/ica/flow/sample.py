@@ -46,7 +46,7 @@ class Sample:
             self.held_out.append(tensor(thinned(domain.held_out, ROWS.most_summarised)))
         self.domains, self.columns = len(fitted), len(noise)
         self.counts = torch.tensor([rows.shape[1] for rows in fitted])
-        self._rows = torch.cat(fitted, 1)
+        self._rows = torch.cat(fitted, 1).T.contiguous()
         self._firsts = self.counts.cumsum(0) - self.counts
         self.floor = (2 / self.counts.square())[:, None].to(self.device)
         """A flow can squeeze a handful of rows to a point, for an infinite likelihood. So a domain of n rows has at
@@ -60,4 +60,4 @@ class Sample:
             firsts, counts, floor = firsts[chosen], counts[chosen], floor[chosen.to(self.device)]
         drawn = torch.randint(2**40, (len(counts), rows), generator=self.generator)
         index = (firsts[:, None] + drawn % counts[:, None]).to(self.device)
-        return Draw(self._rows[:width].index_select(1, index.flatten()).view(width, -1, rows), floor)
+        return Draw(self._rows.index_select(0, index.flatten()).T[:width].contiguous().view(width, -1, rows), floor)

@@ -6,6 +6,7 @@ outputs are independent.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,7 +33,7 @@ class Search:
     sample: Sample
     latents: int
     changing: int | None
-    layers: str = "auto"
+    kinds: Sequence[str]
     depth: int | Literal["auto"] = "auto"
     effort: float = 1.0
     counted: int = 0
@@ -200,9 +201,10 @@ class Search:
 
     def _families(self) -> list[Form]:
         """The shallowest form of each kind and width."""
-        kinds = list(KINDS) if self.layers == "auto" else [self.layers]
         widths = sorted({self.latents, min(self.sample.columns, SEARCH.widest * self.latents)}, reverse=True)
-        return [Form(kind, self._depths(kind)[0], w) for kind in kinds for w in widths if w >= KINDS[kind].narrowest]
+        return [
+            Form(kind, self._depths(kind)[0], w) for kind in self.kinds for w in widths if w >= KINDS[kind].narrowest
+        ]
 
     def _best(self, solutions: list[Solution]) -> Solution:
         return best_of(solutions, self.latents)

@@ -31,6 +31,8 @@ class Stack(Transform):
     """The depths that the search tries, in order."""
     narrowest: ClassVar[int] = 1
     """The fewest coordinates that a layer can act on."""
+    follows_linear: ClassVar[bool | None] = None
+    """Whether the search tries this kind only after linear factors, only after an autoencoder, or, if None, always."""
 
     def __init__(self, depth: int, width: int, generator: torch.Generator | None = None) -> None:
         super().__init__()

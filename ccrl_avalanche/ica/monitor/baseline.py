@@ -30,7 +30,8 @@ class Baseline(Stateful, tag="baseline"):
     """In the order of the model's domains."""
     slowness: np.ndarray
     """Of each latent."""
-    sensors: Sensors
+    sensors: Sensors | None
+    """None where the columns are no sensors, as in images."""
     ties: np.ndarray
     """For each of the user's columns, the largest share of a domain's rows that had one value."""
     lacking: np.ndarray
@@ -44,32 +45,37 @@ class Baseline(Stateful, tag="baseline"):
         fitted, rng = learner.representation, np.random.default_rng(learner.seed)
         domains = [recall(kept, rng) for kept in (learner.memory or {}).values()]
         rows = [domain.sample(with_held_out=True) for domain in domains]
-        ties = np.max(
-            [[np.unique(c, return_counts=True, equal_nan=False)[1].max() / len(x) for c in x.T] for x in rows], 0
-        )
-        rows = [np.where(np.ptp(x, axis=0) > 0, x, np.nan) for x in rows]  # as the learner reads a stuck column
+        ties = np.max(list(map(_ties, rows)), 0) if fitted.has_sensors else np.ones(rows[0].shape[1])
+        if fitted.clean.kind == "table":
+            rows = [np.where(np.ptp(x, axis=0) > 0, x, np.nan) for x in rows]  # as the learner reads a stuck column
         latents, hidden = zip(*(drawn_latents(fitted, x) for x in rows), strict=True)
         profiles = [
             _from_all_rows(Profile.of(z, among, unseen), fitted, domain, z)
             for z, among, unseen, domain in zip(latents, learner.counts.values(), hidden, domains, strict=True)
         ]
-        context = Context(domains, Options(), rng, fitted.before("unmix"), None)
+        context = Context(domains, Options(), rng, fitted.before("unmix"), None).with_components()
         slowness = ENDLESS / context.effective_rows(latents, True, [ENDLESS] * len(domains))[0]
+        lacking = np.array([np.isnan(x[0]) for x in rows])
+        if not fitted.has_sensors:
+            return cls(profiles, slowness, None, ties, lacking, None)
         changing, cleaned = [z[:, : fitted.unmix.changing] for z in latents], list(map(fitted.clean.forward, rows))
         components, z = np.concatenate(list(map(fitted.reduce.forward, cleaned))), np.concatenate(changing)
         reader = np.linalg.lstsq(components - components.mean(0), z - z.mean(0), rcond=1e-6)[0]
         effects = None if _bends(fitted, np.concatenate(latents)) else _effects(fitted, domains, reader)
-        lacking = np.array([np.isnan(x[0]) for x in rows])
         return cls(profiles, slowness, Sensors.of(fitted.reduce, cleaned, reader), ties, lacking, effects)
 
 
 def drawn_latents(fitted: Representation, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The latents, and the variance that gaps add to each. Gaps are drawn, since their means would be too narrow."""
-    y, rng = fitted.clean.forward(x), np.random.default_rng(0)
-    if not np.isnan(y).any():
+    if not np.isnan(x).any(0)[fitted.clean.kept].any():
         return (z := fitted.encode(x)), np.zeros(z.shape[1])
+    y, rng = fitted.clean.forward(x), np.random.default_rng(0)
     z, again = (fitted.encode(fitted.clean.inverse(fitted.reduce.gaussian.filled(y, rng))) for _ in range(2))
     return z, np.square(z - again).mean(0) / 2
+
+
+def _ties(x: np.ndarray) -> list[float]:
+    return [np.unique(column, return_counts=True, equal_nan=False)[1].max() / len(x) for column in x.T]
 
 
 def _bends(fitted: Representation, z: np.ndarray) -> bool:
@@ -92,7 +98,11 @@ def _effects(fitted: Representation, domains: list[Split], reader: np.ndarray) -
 def _from_all_rows(profile: Profile, fitted: Representation, domain: Split, z: np.ndarray) -> Profile:
     """Where the latents are linear in the columns, the kept moments give theirs over every row that was ever seen."""
     x = domain.sample(with_held_out=True)
-    if profile.hidden.any() or not np.allclose(fitted.encode(x.mean(0)[None])[0], z.mean(0), atol=1e-9, rtol=0):
+    if (
+        not fitted.has_sensors
+        or profile.hidden.any()
+        or not np.allclose(fitted.encode(x.mean(0)[None])[0], z.mean(0), atol=1e-9, rtol=0)
+    ):
         return profile
     fit, held_out = domain.moments()
     whole = (fit + held_out).map(fitted.encode)

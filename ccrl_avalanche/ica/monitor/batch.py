@@ -12,6 +12,7 @@ from ccrl_avalanche.ica.monitor.baseline import Baseline, drawn_latents
 from ccrl_avalanche.ica.monitor.profiles import Profile
 from ccrl_avalanche.ica.monitor.sensors import LEAST_DOUBT, Fault
 from ccrl_avalanche.ica.monitor.series import batch_slowness
+from ccrl_avalanche.ica.oddities import oddities
 from ccrl_avalanche.ica.representation import Representation
 from ccrl_avalanche.ica.rows import thinned
 from ccrl_avalanche.ica.screening import wild_cells
@@ -19,6 +20,8 @@ from ccrl_avalanche.ica.settings import ROWS
 
 MOST_WILD = 0.05
 """Of a column's cells. Up to this share are accidents, and are left out. More are a fault, or a part of the process."""
+MOST_STRANGE = 0.25
+"""Of rows without sensors, such as images. If more lie off the known surface, the batch holds something new."""
 STUCK_CHANCE = 1e-4
 """A column with one value is stuck if its known ties make that less likely than this."""
 FEWEST_DRAWS = 3
@@ -49,6 +52,8 @@ class Batch:
         x = x[np.isfinite(x[:, kept]).any(1)]
         if len(x) < FEWEST_ROWS:
             raise InputError(f"there are {len(x)} rows with values, and a batch needs at least {FEWEST_ROWS}")
+        if sensors is None:
+            return cls._without_sensors(fitted, baseline, x)
         among, used = len(x), np.isin(np.arange(x.shape[1]), kept)
         x, stuck, wild = _screened(x, baseline)
         x = thinned(x, ROWS.most_fitted)
@@ -67,10 +72,23 @@ class Batch:
         faults.sort(key=lambda one: -scores[one.column])
         blamed = np.isin(np.arange(x.shape[1]), [one.column for one in faults])
 
-        z, hidden = drawn_latents(fitted, np.where(blamed, np.nan, x))
-        slowness = np.maximum(baseline.slowness, 1 + (batch_slowness(z) - 1) * among / len(x))
-        profile = Profile.of(z, among, hidden)
-        return cls(scores, faults, found.unexplained, ~checked & ~blamed, blamed, wild, z, profile, slowness)
+        causes = _causes(fitted, baseline, np.where(blamed, np.nan, x), among)
+        return cls(scores, faults, found.unexplained, ~checked & ~blamed, blamed, wild, *causes)
+
+    @classmethod
+    def _without_sensors(cls, fitted: Representation, baseline: Baseline, x: np.ndarray) -> Batch:
+        among, none = len(x), np.zeros(x.shape[1], bool)
+        wild, outside = oddities(fitted, x := thinned(x, ROWS.most_fitted))
+        causes = _causes(fitted, baseline, np.where(wild, np.nan, x) if wild.any() else x, among)
+        return cls(0.0 * none, [], bool(outside.mean() > MOST_STRANGE), ~none, none, int(wild.sum()), *causes)
+
+
+def _causes(
+    fitted: Representation, baseline: Baseline, x: np.ndarray, among: int
+) -> tuple[np.ndarray, Profile, np.ndarray]:
+    """The latents of these rows, which were drawn evenly from `among`, with their profile and slowness."""
+    z, hidden = drawn_latents(fitted, x)
+    return z, Profile.of(z, among, hidden), np.maximum(baseline.slowness, 1 + (batch_slowness(z) - 1) * among / len(x))
 
 
 def _screened(x: np.ndarray, baseline: Baseline) -> tuple[np.ndarray, np.ndarray, int]:

@@ -134,7 +134,9 @@ def judged(
     else:
         sentences = [f"These rows are like those of {nearest}."]
     sentences += moves + list(map(str, suspects))
-    if batch.unexplained:
+    if baseline.sensors is None:
+        sentences += ["Many of them hold something that no known factor accounts for."] * batch.unexplained
+    elif batch.unexplained:
         sentences.append(
             "The sensors no longer agree with each other, and no few of them are to blame. A new cause may be at work."
         )
@@ -142,7 +144,7 @@ def judged(
         sentences.append("No sensor is suspect.")
 
     beyond = extrapolated(learner, batch.latents)
-    cautions = words.doubts(moved) + _cautions(batch, columns)
+    cautions = words.doubts(moved) + _cautions(batch, columns if baseline.sensors else ())
     if any(one.fault == "offset" for one in suspects) and not has_spare(learner.representation.reduce):
         cautions.append("Few sensors are spare, so a cause that has never moved before could also look like an offset.")
     if len(beyond):
@@ -201,7 +203,9 @@ def extrapolated(learner: Learner, z: np.ndarray) -> np.ndarray:
 
 def _cautions(batch: Batch, columns: Sequence[str]) -> list[str]:
     cautions = [f"{batch.wild:,} wild values were left out."] if batch.wild else []
-    if names := [columns[j] for j in np.flatnonzero(batch.unchecked)]:
+    if not columns:
+        cautions.append("The rows are judged as wholes, so no single column is checked.")
+    elif names := [columns[j] for j in np.flatnonzero(batch.unchecked)]:
         cautions.append(
             f"The other sensors cannot vouch for {and_list(names)}. A fault there may be missed, or pass for a cause."
         )

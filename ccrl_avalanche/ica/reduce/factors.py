@@ -8,7 +8,15 @@ from scipy.linalg import null_space
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.ica.context import Context
-from ccrl_avalanche.ica.factor_analysis import ANALYSIS, Analysis, given_levels, least_gain, with_noise, without_noise
+from ccrl_avalanche.ica.factor_analysis import (
+    ANALYSIS,
+    Analysis,
+    given_levels,
+    least_gain,
+    of_signal,
+    with_noise,
+    without_noise,
+)
 from ccrl_avalanche.ica.gaps import Gaussian
 from ccrl_avalanche.ica.moments import Moments
 from ccrl_avalanche.ica.options import MOST_LATENTS
@@ -63,7 +71,7 @@ class Factors(Reduce, tag="factors"):
         return Gaussian(self.centre, self.loadings * np.sqrt(1 - self.noise), self.levels)
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        return (self.gaussian.filled(x) - self.centre) @ self.matrix.T
+        return ((self.gaussian.filled(x) if np.isnan(x).any() else x) - self.centre) @ self.matrix.T
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
         return y @ self.loadings.T + self.centre
@@ -95,21 +103,31 @@ def fit(context: Context) -> Factors:
     count = max(latents, len(analysis.variances) if ended else min(SEARCH.widest * latents, len(analysis.variances)))
     if asked != "auto" and latents > len(fitted.root):
         raise InputError(f"{latents} latents were asked for, but the rows are too few for more than {len(fitted.root)}")
-    levels, variances, axes = given_levels(fitted.root, analysis.levels, count)
+    is_enough = context.earlier.clean.kind != "table" and count <= len(analysis.variances)
+    levels, variances, axes = (
+        analysis.leading(count) if is_enough else given_levels(fitted.root, analysis.levels, count)
+    )
     noisy = bool(np.median(levels) > ANALYSIS.flat)
     flat = variances * ANALYSIS.least_noise < ANALYSIS.flat
     if not noisy and flat.any():  # more latents than directions: rounding must not pick the spare axes
         room = null_space(axes[:, ~flat].T)
         axes[:, flat] = room @ np.linalg.qr(room.T @ np.random.default_rng(0).normal(size=(columns, flat.sum()))).Q
     added = FACTORS.dither**2 / ANALYSIS.least_noise if not noisy and (count > latents or flat.any()) else 0.0
-    variances = variances.clip(min=1) + added
+    return factors(fitted.mean, Analysis(levels, variances, axes), latents, noisy, added)
+
+
+def factors(centre: np.ndarray, analysis: Analysis, latents: int, noisy: bool, added: float = 0.0) -> Factors:
+    """`added` is the variance of the dither."""
+    levels, variances, axes = analysis.levels, analysis.variances.clip(min=1) + added, analysis.axes
     root, deviations = np.sqrt(levels)[:, None], np.sqrt(variances)
     matrix, loadings = (axes / root / deviations).T.copy(), (axes * root * deviations).copy()
-    return Factors(fitted.mean, matrix, loadings, levels, latents, np.sqrt(added / variances), 1 / variances, noisy)
+    return Factors(centre.copy(), matrix, loadings, levels, latents, np.sqrt(added / variances), 1 / variances, noisy)
 
 
 def _analysed(context: Context, fitted: Moments, held_out: np.ndarray, worth: float) -> tuple[Analysis, bool]:
     """Factors with noise, if they explain the held-out rows as well as a free covariance does."""
+    if context.earlier.clean.kind != "table":
+        return of_signal(fitted.root, held_out, worth)
     columns, asked = len(fitted.mean), context.options.latents
     plain = without_noise(fitted.root) if columns <= MOST_LATENTS else None
     noisy = with_noise(fitted.root, held_out, worth) if asked == "auto" or asked < columns else None

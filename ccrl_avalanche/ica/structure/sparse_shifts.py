@@ -118,8 +118,7 @@ def fit(context: Context) -> SparseShifts | None:
     unmix, reduce = context.earlier.unmix, context.earlier.reduce
     if unmix.changing < 2 or context.options.structure == "causal":
         return None
-    rows = [domain.map(lambda side: thinned(side, ROWS.most_summarised)) for domain in context.raw]
-    components = [domain.map(context.earlier.before("unmix").encode) for domain in rows]
+    components = [domain.map(lambda side: thinned(side, ROWS.most_summarised)) for domain in context.components]
     shifts = find_shifts([domain.map(unmix.forward) for domain in components], unmix.changing)
     if shifts is not None and _are_the_axes(shifts):
         return None

@@ -31,6 +31,8 @@ SHARP_FALL = 6.0
 """Curves alone give components whose variances fall gently. A fall by this factor marks where the causes end."""
 FEWEST_CAUSES = 3
 """A fall that comes sooner is more likely that after one or two loud causes."""
+MOST_NUMBERS = 2**23
+"""Of the rows by which the invariant latents are chosen. It bounds the memory that wide rows take."""
 POINTS, STEP = 200, 1e-3
 """The flow's slopes are taken at so many rows, as differences over this many deviations."""
 
@@ -96,7 +98,11 @@ class FittedFlow(Unmix, tag="flow"):
         return f"{self.depth} {self.kind} layers on {self.width} components"
 
     def figures(self) -> dict[str, float]:
-        kinds = {f"flow_{kind}": int(kind == self.kind) for kind in list(KINDS)[1:]}
+        kinds = {
+            f"flow_{kind}": int(kind == self.kind)
+            for kind in list(KINDS)[1:]
+            if kind == self.kind or KINDS[kind].follows_linear is not False
+        }
         return {"flow_depth": self.depth, "flow_width": self.width, **kinds}
 
     def inputs(self, z: np.ndarray) -> np.ndarray:
@@ -124,9 +130,9 @@ def fit(context: Context) -> FittedFlow | None:
     last = context.previous and context.previous.unmix
     usable = isinstance(last, FittedFlow) and options.changing in ("auto", last.changing)
     flow = searched(context, last if isinstance(last, FittedFlow) and usable else None, slowness, linear)
-    if options.changing == "auto":
+    if options.changing == "auto" and reduce.is_linear:
         flow = replace(flow, changes=flow.changes & ~_are_errors(flow, context))
-    y = np.concatenate(context.samples())
+    y = thinned(np.concatenate(context.samples()), MOST_NUMBERS // len(context.earlier.clean.kept))
     flow.projection = projection(flow.outputs(y)[0], reduce.inverse(y), flow.changes, reduce.latents)
     gain = held_out_loss(linear, context) - held_out_loss(flow, context)
     return flow if required or gain > SELECTION.depth_cost * reduce.latents else None
@@ -140,12 +146,12 @@ def searched(context: Context, last: FittedFlow | None, slowness: float, linear:
     """
     options, reduce, previous = context.options, context.earlier.reduce, context.previous
     generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
-    sample = Sample(context.domains(), reduce.dither, generator, options.device, slowness)
+    sample = Sample(context.components, reduce.dither, generator, options.device, slowness)
     asked, counted = None if options.changing == "auto" else options.changing, last.changing if last else 0
-    search = Search(
-        sample, _expected_causes(context), asked, options.layers, options.depth, options.effort, counted, not linear
-    )
-    if last and previous and _layout(previous) == _layout(context.earlier):
+    suited = [name for name, kind in KINDS.items() if kind.follows_linear in (None, reduce.is_linear)]
+    kinds = suited if options.layers == "auto" else [options.layers]
+    search = Search(sample, _expected_causes(context), asked, kinds, options.depth, options.effort, counted, not linear)
+    if last and previous and reduce.is_linear and _layout(previous) == _layout(context.earlier):
         solution = search.onward(warm_start(last, context))
     else:
         # Where a few linear factors hold the columns, the curves are slight. Elsewhere a linear start is a poor one.
@@ -163,7 +169,7 @@ def _expected_causes(context: Context) -> int:
     and lets no more outputs change than there are causes.
     """
     options, reduce = context.options, context.earlier.reduce
-    if options.latents != "auto" or reduce.noisy:
+    if options.latents != "auto" or reduce.noisy or not reduce.is_linear:
         return reduce.latents
     variances = np.square(reduce.gaussian.loadings).sum(0)
     least = max(FEWEST_CAUSES, 0 if options.changing == "auto" else options.changing)
@@ -195,8 +201,8 @@ def _are_errors(flow: FittedFlow, context: Context) -> np.ndarray:
 def held_out_loss(unmix: Unmix, context: Context) -> float:
     """The mean over domains, under the same guard against outliers as ranks the flows."""
     losses = []
-    for u, domain in enumerate(context.raw):
-        y = context.earlier.encode(thinned(domain.held_out, ROWS.most_summarised))
+    for u, domain in enumerate(context.components):
+        y = thinned(domain.held_out, ROWS.most_summarised)
         log_prob = unmix.log_prob(y, np.full((len(y), 1), u))[:, 0]
         losses.append(-guarded(torch.tensor(log_prob), torch.tensor(y).T).mean().item())
     return float(np.mean(losses))
@@ -210,7 +216,7 @@ def projection(outputs: np.ndarray, x: np.ndarray, changes: np.ndarray, latents:
     axes = np.eye(len(changes))
     changing, invariant = axes[changes], axes[~changes]
     if len(invariant) > latents - len(changing):
-        directions = np.linalg.svd(unit(x).T @ unit(outputs[:, ~changes])).Vh[: latents - len(changing)]
+        directions = np.linalg.svd(unit(x).T @ unit(outputs[:, ~changes]), False).Vh[: latents - len(changing)]
         invariant = directions @ (invariant / outputs.std(0).clip(min=1e-12))
     return np.vstack([changing, invariant])
 
@@ -234,9 +240,9 @@ def warm_start(last: FittedFlow, context: Context) -> Candidate:
     return Candidate(last.form, weights.float().to(context.options.device))
 
 
-def _layout(fitted: Representation) -> tuple[set[int], int, int]:
+def _layout(fitted: Representation) -> tuple[set[int], int, int, bool]:
     """The columns in use, and the numbers of components and of latents. A change in any calls for a new search."""
-    return set(fitted.clean.kept), len(fitted.reduce.noise), fitted.reduce.latents
+    return set(fitted.clean.kept), len(fitted.reduce.noise), fitted.reduce.latents, fitted.reduce.is_linear
 
 
 def _completed(solution: Solution, columns: int) -> FittedFlow:

@@ -5,6 +5,8 @@ The coordinates are cut into halves z₁ and z₂. A small tanh network of z₁ 
     y₁ = z₁,    y₂ = (z₂ + t) · exp(s),    log |det ∂y/∂z| = Σ s
 """
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -12,20 +14,20 @@ from ccrl_avalanche.ica.flow.stack import Blocks, Factors, Stack, Tape, by_layer
 
 RANK = 1
 
-HIDDEN = 6
-"""Neurons in a layer's network. So few keep a flow of a few latents small enough for the natural gradient."""
-
 
 class Layers(Stack):
-    depths = (2, 4)
+    depths: ClassVar[tuple[int, ...]] = (2, 4)
     narrowest = 2
+    follows_linear: ClassVar[bool | None] = True
+    hidden: ClassVar[int] = 6
+    """Neurons in a layer's network. So few keep a flow of a few latents small enough for the natural gradient."""
 
     def nonlinear_shapes(self) -> dict[str, tuple[int, ...]]:
         kept = self.width // 2
         return {
-            "inner": (self.depth, HIDDEN, kept),
-            "offset": (self.depth, HIDDEN),
-            "outer": (self.depth, 2 * (self.width - kept), HIDDEN),
+            "inner": (self.depth, self.hidden, kept),
+            "offset": (self.depth, self.hidden),
+            "outer": (self.depth, 2 * (self.width - kept), self.hidden),
         }
 
     def identity_weights(self, starts: int, generator: torch.Generator | None) -> Blocks:

@@ -1,0 +1,11 @@
+"""Coupling layers with larger networks. An autoencoder's code is bent smoothly, but in many places."""
+
+from ccrl_avalanche.ica.flow.layers import coupling
+
+RANK = 2
+
+
+class Layers(coupling.Layers):
+    depths = (2, 4, 8)
+    follows_linear = False
+    hidden = 16
