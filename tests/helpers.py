@@ -19,6 +19,7 @@ from ccrl_avalanche.runs.plan import RunPlan
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("ccrl-bench"))
 STREAM = "mixed_gauss[rows=160,test_rows=40]"
+IMAGES = "sprites[pixels=16,rows=16,test_rows=8]"
 SMALL = {"domains": 3, "epochs": 2, "memory": 24, "batch_size": 64}
 PLUGINS = ROOT / "tests" / "user_plugins.py"
 FLAGS = ["--stream", STREAM, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from helpers import small_run, spy
+from helpers import IMAGES, small_run, spy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -106,3 +106,6 @@ if __name__ == "__main__":
     cases += [("ewc", "gin"), ("gem", "ivae"), ("replay", "tcl"), ("joint", "fastica"), ("gdumb", "nss")]
     for strategy, model in cases:
         print(strategy, model, on_device(strategy, model)["mcc_within"], flush=True)
+    for strategy in ("gem", "generative_replay"):
+        run = on_device(strategy, "conv_vae[filters=1,hidden=4]", stream=IMAGES, domains=2)
+        print(strategy, "conv_vae", run["mcc_within"], flush=True)

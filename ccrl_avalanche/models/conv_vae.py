@@ -2,6 +2,11 @@
 
 Each convolution of the encoder halves the image's sides, until neither is over 4. The decoder doubles them as often,
 and cuts off what it has too much.
+
+A sum of squares over pixels depends on the images' size and contrast, so no weight of the KL terms would suit them all.
+We measure it in units in which the first domain's variance, summed over pixels, is a constant V:
+
+    reconstruction = V · ‖decoded − x‖² / (2 Σᵢ var xᵢ)
 """
 
 import math
@@ -12,10 +17,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.models.moments import Units
 from ccrl_avalanche.models.vae import Alpha, Beta, Bins, Bound, Hidden, SplineVAE
 
 SMALLEST_SIDE = 4
 """Of the last feature map. It keeps some of where things are, and leaves the dense layers small."""
+VARIANCE = 5.0
+"""At ten times this, the priors hardly shape the latents of `sprites`. At a seventh, the latents go unused."""
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
@@ -48,8 +56,9 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, inputs: int, hidden: int, filters: int, shape: ImageShape) -> None:
+    def __init__(self, inputs: int, hidden: int, filters: int, shape: ImageShape, units: Units) -> None:
         super().__init__()
+        self.units = units
         self.shape, (widths, self.top) = shape, pyramid(shape, filters)
         self.dense = nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, math.prod(self.top)))
         self.layers = nn.Sequential()
@@ -58,13 +67,14 @@ class Decoder(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         height, width, _ = self.shape
-        return self.layers(as_maps(self.dense(z), self.top))[:, :, :height, :width].permute(0, 2, 3, 1).flatten(1)
+        maps = self.layers(as_maps(self.dense(z), self.top))[:, :, :height, :width]
+        return self.units.inverse(maps.permute(0, 2, 3, 1).flatten(1))
 
 
 class ConvVAE(SplineVAE):
     """The paper's VAE with a convolutional encoder and decoder, for streams of images."""
 
-    recipe: ClassVar = {"steps": 400, "batch_size": 32, "learning_rate": 0.003, "decay": 0.5, "clip_norm": 10}
+    recipe: ClassVar = {"steps": 400, "batch_size": 32, "learning_rate": 0.003, "decay": 0.5, "clip_norm": 1}
 
     def __init__(
         self,
@@ -82,5 +92,14 @@ class ConvVAE(SplineVAE):
         super().__init__(observations, latents, changing, alpha, beta, bins, bound)
         if image_shape is None:
             raise InputError("convolutions need images, and this stream states no image_shape: use the model vae")
-        self.encoder = Encoder(image_shape, filters, hidden, 2 * latents)
-        self.decoder = Decoder(latents, hidden, filters, image_shape)
+        if math.prod(image_shape) != observations:
+            raise InputError(f"the stream's image_shape is {image_shape}, but its rows have {observations} columns")
+        self.units = Units(observations)
+        self.encoder = nn.Sequential(self.units, Encoder(image_shape, filters, hidden, 2 * latents))
+        self.decoder = Decoder(latents, hidden, filters, image_shape, self.units)
+
+    def prepare(self, x: Tensor) -> None:
+        self.units.measure(x)
+
+    def squared_error(self, decoded: Tensor, x: Tensor) -> Tensor:
+        return VARIANCE * (decoded - x).square().mean(-1) / self.units.spread.square()

@@ -18,8 +18,8 @@ from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.moments import Units, gaussian_loss
 
 WIDEST = 1024
-"""Columns. A layer is a square matrix, so a step's cost grows with the cube of their number. It is about half a second
-here, and over ten seconds for colour images of 32 pixels."""
+"""Columns. A layer is a square matrix, so a step's cost grows with the cube of their number. Colour images of 32
+pixels have three times as many, and a step on them would cost 27 times as much."""
 
 
 class Invertible(LatentModel):

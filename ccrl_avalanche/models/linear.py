@@ -52,15 +52,15 @@ class Linear(nn.Module):
 
     def fit(self, x: Tensor, domain: Tensor, unmix: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
         """`unmix` takes the leading principal components, at variance 1, with their domains. It gives a matrix."""
-        rows, labels = x.double().cpu().numpy(), domain.cpu().numpy()
-        centred = rows - rows.mean(0)
+        rows, labels = x.cpu().numpy(), domain.cpu().numpy()
+        centred = rows - (centre := rows.mean(0, dtype=np.float64))
         variances, directions = principal_axes(centred, self.matrix.shape[1])
         kept = np.flatnonzero(variances > FLAT * variances[0])
         matrix = directions[:, kept] / np.sqrt(variances[kept])
         if len(kept) > 1:
             matrix = matrix @ unmix(centred @ matrix, labels)
             matrix = matrix[:, by_change(centred @ matrix, labels)]
-        self.centre.copy_(torch.from_numpy(rows.mean(0)))
+        self.centre.copy_(torch.from_numpy(centre))
         self.matrix.zero_()[:, : len(kept)] = torch.from_numpy(matrix).to(self.matrix)
 
 

@@ -80,10 +80,13 @@ class SplineVAE(LatentModel):
         mean, log_variance = self.encoder(x).chunk(2, -1)
         z = mean + noise * (log_variance / 2).exp()
         base, log_det = self.spline(z[:, :k], (own, index))
-        reconstruction = (self.decoder(z) - x).square().sum(-1) / 2
+        reconstruction = self.squared_error(self.decoder(z), x) / 2
         invariant_kl = (mean.square() + log_variance.exp() - log_variance - 1)[:, k:].sum(-1) / 2
         changing_kl = (base.square() - log_variance[:, :k] - 1).sum(-1) / 2 - log_det
         return torch.stack([reconstruction, self.alpha * invariant_kl, self.beta * changing_kl], -1)
+
+    def squared_error(self, decoded: Tensor, x: Tensor) -> Tensor:
+        return (decoded - x).square().sum(-1)
 
     def sample(self, domain: Tensor) -> Tensor:
         """The decoder's mean at a draw from each row's prior."""

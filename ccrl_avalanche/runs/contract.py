@@ -18,6 +18,7 @@ from ccrl_avalanche.common.threads import using_threads
 from ccrl_avalanche.data.stream import Domain, Rows
 from ccrl_avalanche.models.storage import load_with_models, save_with_models
 from ccrl_avalanche.runs.assembly import Assembly
+from ccrl_avalanche.runs.component import Component
 from ccrl_avalanche.runs.plan import RunPlan
 from ccrl_avalanche.runs.scorer import Scorer
 from ccrl_avalanche.runs.settings import Settings
@@ -210,9 +211,8 @@ class Experiments:
         return Note("On this small stream it trains exactly as naive does.") if _same(naive, self.weights) else None
 
     def _plan(self, rows: int, strategy: Any = None) -> RunPlan:
-        return RunPlan(
-            strategy or self.strategy, f"mixed_gauss[rows={rows},test_rows=32]", self.model, like=None, **SMALL
-        )
+        start = "sprites[pixels=16," if Component("model", self.model).reads("image_shape") else "mixed_gauss["
+        return RunPlan(strategy or self.strategy, f"{start}rows={rows},test_rows=32]", self.model, like=None, **SMALL)
 
     def _train(self, assembly: Assembly | None = None, after: Callable[[Assembly], Any] | None = None) -> list[Tensor]:
         assembly = assembly or Assembly(self._plan(self.rows))
