@@ -55,7 +55,7 @@ class Sprites(Rendered):
         super().__post_init__()
         self._shape: Shape = self.shape or ("ellipse" if turns else "disc")
         texture = zoom(self._generator(MIXER).random((PATCHES, PATCHES, 1)), [self.pixels / PATCHES] * 2 + [1], order=1)
-        self._ground = np.float32({"black": 0, "grey": 0.5, "texture": texture}[self.background])  # type: ignore[arg-type]
+        self._ground = np.float32({"black": 0, "grey": 0.5, "texture": texture}[self.background])
 
     def images(self, z: np.ndarray) -> np.ndarray:
         every = np.pad(squash(z).astype(np.float32), [(0, 0), (0, len(LATENTS) - self.latents)])

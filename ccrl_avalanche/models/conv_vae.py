@@ -24,6 +24,8 @@ SMALLEST_SIDE = 4
 """Of the last feature map. It keeps some of where things are, and leaves the dense layers small."""
 VARIANCE = 5.0
 """At ten times this, the priors hardly shape the latents of `sprites`. At a seventh, the latents go unused."""
+FIRST_LOG_VARIANCE = -4.0
+"""Of the posterior. One as wide as the prior would drown the means, and the decoder would learn to ignore them."""
 
 ImageShape = tuple[int, int, int]
 """Height, width and channels."""
@@ -42,14 +44,27 @@ def as_maps(rows: Tensor, shape: ImageShape) -> Tensor:
     return rows.unflatten(1, shape).permute(0, 3, 1, 2)
 
 
+def initialise(network: nn.Module) -> None:
+    """Weights of variance 1 / inputs. PyTorch's own are smaller, and the image would fade on its way through."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
+            # Of a doubling kernel's 4 × 4 entries, 2 × 2 reach each output.
+            inputs = 4 * layer.in_channels if isinstance(layer, nn.ConvTranspose2d) else layer.weight[0].numel()
+            nn.init.normal_(layer.weight, std=inputs**-0.5)
+            nn.init.zeros_(layer.get_parameter("bias"))
+
+
 class Encoder(nn.Module):
-    def __init__(self, shape: ImageShape, filters: int, hidden: int, outputs: int) -> None:
+    def __init__(self, shape: ImageShape, filters: int, hidden: int, latents: int) -> None:
         super().__init__()
         self.shape, (widths, top) = shape, pyramid(shape, filters)
         self.layers = nn.Sequential()
         for before, after in pairwise(widths):
             self.layers.extend([nn.Conv2d(before, after, 3, stride=2, padding=1), nn.SiLU()])
-        self.layers.extend([nn.Flatten(), nn.Linear(math.prod(top), hidden), nn.SiLU(), nn.Linear(hidden, outputs)])
+        last = nn.Linear(hidden, 2 * latents)
+        self.layers.extend([nn.Flatten(), nn.Linear(math.prod(top), hidden), nn.SiLU(), last])
+        initialise(self)
+        nn.init.constant_(last.bias[latents:], FIRST_LOG_VARIANCE)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(as_maps(x, self.shape))
@@ -64,6 +79,7 @@ class Decoder(nn.Module):
         self.layers = nn.Sequential()
         for before, after in pairwise(reversed(widths)):
             self.layers.extend([nn.SiLU(), nn.ConvTranspose2d(before, after, 4, stride=2, padding=1)])
+        initialise(self)
 
     def forward(self, z: Tensor) -> Tensor:
         height, width, _ = self.shape
@@ -95,7 +111,7 @@ class ConvVAE(SplineVAE):
         if math.prod(image_shape) != observations:
             raise InputError(f"the stream's image_shape is {image_shape}, but its rows have {observations} columns")
         self.units = Units(observations)
-        self.encoder = nn.Sequential(self.units, Encoder(image_shape, filters, hidden, 2 * latents))
+        self.encoder = nn.Sequential(self.units, Encoder(image_shape, filters, hidden, latents))
         self.decoder = Decoder(latents, hidden, filters, image_shape, self.units)
 
     def prepare(self, x: Tensor) -> None:

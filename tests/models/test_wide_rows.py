@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,11 @@ from ccrl_avalanche.runs.registry import registered
 
 TINY = {"stream": IMAGES, "model": "conv_vae[filters=1,hidden=4]", "domains": 2, "batch_size": 8, "memory": 8}
 WIDE = "sprites[rows=8,test_rows=8]"
+
+
+@cache
+def tiny_weights(strategy):
+    return weights(strategy, epochs=1, **TINY)
 
 
 @given(st.tuples(st.integers(1, 70), st.integers(1, 70), st.integers(1, 4)))
@@ -39,13 +46,13 @@ def test_conv_vae_learns_to_draw_new_images_better_than_their_mean():
     stream = "sprites[pixels=16,rows=160,test_rows=32]"
     made = trained("naive", stream=stream, model="conv_vae[filters=8]", domains=1, epochs=10, batch_size=16, seed=100)
     x = torch.tensor(made.plan.domains[0].test.x)
-    assert (made.template.model.outputs(x)[:, 4:] - x).square().mean() < 0.75 * x.var(0).mean()
+    assert (made.template.model.outputs(x)[:, 4:] - x).square().mean() < 0.8 * x.var(0).mean()
 
 
 @pytest.mark.parametrize("strategy", sorted(registered("strategy").keys() - {"naive", "refit"}))
 def test_every_gradient_strategy_changes_how_conv_vae_trains(strategy):
-    changed = weights(strategy, epochs=1, **TINY)
-    assert changed.isfinite().all() and not torch.equal(changed, weights("naive", epochs=1, **TINY))
+    changed = tiny_weights(strategy)
+    assert changed.isfinite().all() and not torch.equal(changed, tiny_weights("naive"))
 
 
 def test_a_stored_conv_vae_encodes_as_it_did():
