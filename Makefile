@@ -1,7 +1,10 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+OLDEST_PYTHON ?= python3.12
+OLDEST := build/oldest
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test lint docs bench bench-quick
+.PHONY: install demo test test-oldest lint docs bench bench-quick
 
 install: .venv/installed
 
@@ -18,7 +21,17 @@ demo: install
 	cd runs/demo && ../../$(BIN)/ccrl-bench compare demo --out .
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/$(PYTEST) $(TESTS)
+
+# A fresh environment, in which each library is held to its lower bound in setup.cfg.
+$(OLDEST)/installed: setup.cfg pyproject.toml
+	$(OLDEST_PYTHON) -m venv --clear $(OLDEST)
+	sed -nE '/^install_requires/,/^$$/ s/^ +([^ #]+) >=([^,]+).*/\1==\2/p' setup.cfg > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install --constraint $(OLDEST)/bounds.txt --editable . hypothesis networkx openpyxl pytest-xdist
+	touch $@
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/$(PYTEST) $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
