@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from ccrl_avalanche import Strategy, load_stream, pool, run
 from ccrl_avalanche.cli.main import main
 from ccrl_avalanche.common.machine import compiler_found
+from ccrl_avalanche.compiled.releases import knows_pytorch
 from ccrl_avalanche.models.vae import VAE
 from ccrl_avalanche.runs.assembly import Assembly
 from ccrl_avalanche.runs.plan import RunPlan
@@ -22,7 +23,7 @@ STREAM = "mixed_gauss[rows=160,test_rows=40]"
 SMALL = {"domains": 3, "epochs": 2, "memory": 24, "batch_size": 64}
 PLUGINS = ROOT / "tests" / "user_plugins.py"
 FLAGS = ["--stream", STREAM, *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]
-needs_compiler = pytest.mark.skipif(not compiler_found(), reason="no C++ compiler")
+needs_compiler = pytest.mark.skipif(not (compiler_found() and knows_pytorch()), reason="no compiled step here")
 
 
 def assembled(strategy, stream=STREAM, **settings):

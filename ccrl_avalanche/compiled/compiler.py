@@ -8,30 +8,35 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import re
 import shutil
+import subprocess
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
-from platformdirs import user_cache_path
 from torch import Tensor
 from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.common.machine import compiler_command
+from ccrl_avalanche.compiled.cache import cached
 from ccrl_avalanche.compiled.kernel import Kernel
 
 # The pattern matcher would move each bias out of a fused loop and into `addmm`, which copies it row by row.
 # Precompiled headers would be used once, and left in the shared temporary folder.
 OPTIONS = {"cpp.threads": 1, "compile_threads": 1, "pattern_matcher": False}
 OPTIONS |= {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
-log = logging.getLogger(__name__)
+
+
+class CompileError(Exception):
+    """A kernel could not be traced, built, stored or loaded."""
 
 
 class Compiler:
@@ -56,37 +61,43 @@ class Compiler:
         """
         if key not in self.kernels:
             start = time.perf_counter()
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
-                self.kernels[key] = _build(function, [tensor.detach().clone() for tensor in inputs], self.helper)
-            self.seconds += time.perf_counter() - start
+            try:
+                with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                    self.kernels[key] = _build(function, [tensor.detach().clone() for tensor in inputs], self.helper)
+            except Exception as error:  # PyTorch's tracer and compiler raise errors of every kind
+                raise CompileError(f"compiling failed ({_cause(error)})") from error
+            finally:
+                self.seconds += time.perf_counter() - start
         return self.kernels[key]
 
 
 def _build(function: Callable[..., Sequence[Tensor]], inputs: list[Tensor], helper: Executor | None) -> Kernel:
     graph = make_fx(lambda *tensors: tuple(out.contiguous() for out in function(*tensors)))(*inputs)
-    folder = user_cache_path("ccrl-bench", ensure_exists=True) / _digest(graph, inputs)
-    with FileLock(folder.with_suffix(".lock")):
-        if not any(folder.rglob("*.so")):  # clusters purge old files, and leave their folders
-            shutil.rmtree(folder, ignore_errors=True)
-            log.info("Compiling the training step. It takes under a minute, and is then cached.")
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                _compile(graph, inputs, Path(scratch, "kernel")).rename(folder)
-    return Kernel(folder, len(graph.graph.output_node().args[0]), helper)  # type: ignore[arg-type]
+    load = partial(Kernel, outputs=len(graph.graph.output_node().args[0]), helper=helper)  # type: ignore[arg-type]
+    return cached(_digest(graph, inputs), partial(_compile, graph, inputs), load)
 
 
-def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], folder: Path) -> Path:
+def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], folder: Path) -> None:
     """Unpacked, since the loader would unpack it in every process, and leave that copy behind if killed."""
+    # Inductor would find this out only after many seconds, in every run.
+    probe = [compiler_command(), "-std=c++20", "-fsyntax-only", "-xc++", "-"]
+    if subprocess.run(probe, input=b"#include <concepts>", capture_output=True).returncode:
+        raise RuntimeError(f"{probe[0]} lacks C++20; the variable CXX can name another compiler")
     for noisy in ("torch.utils.cpp_extension", "torch._inductor.ir"):  # of a missing GPU, and of fallbacks
         logging.getLogger(noisy).setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), temporary_cache_dir(str(folder.parent / "inductor")):
-            package = torch._inductor.aoti_compile_and_package(
-                torch.export.export(graph, tuple(inputs)), package_path=f"{folder}.pt2", inductor_configs=dict(OPTIONS)
-            )
-    except RuntimeError as error:
-        raise InputError(f"compiling failed ({str(error).strip().splitlines()[0]}); use --compile off") from error
+    # Not in the cache, whose path may hold a space, which Inductor does not quote.
+    with tempfile.TemporaryDirectory() as work, warnings.catch_warnings(action="ignore"), temporary_cache_dir(work):
+        package = torch._inductor.aoti_compile_and_package(
+            torch.export.export(graph, tuple(inputs)), package_path=f"{folder}.pt2", inductor_configs=dict(OPTIONS)
+        )
     shutil.unpack_archive(package, folder.parent, "zip")  # its one folder has the package's name
-    return folder
+
+
+def _cause(error: Exception) -> str:
+    """One line. A C++ compiler's own complaint comes after the command that called it."""
+    text = str(error).strip() or type(error).__name__
+    complaint = re.search(r"\berror: .+", text)
+    return complaint[0] if complaint else text.splitlines()[0]
 
 
 def _digest(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> str:

@@ -124,8 +124,9 @@ class LatentModel(MultiTaskModule):
         """Loss terms of rows from any mix of domains. It samples in eval mode too, where EWC calls it."""
         own, index = self.own_parameters(domain, x)
         noise = self.noise(x)
-        if self.compiler is not None and torch.is_grad_enabled() and not x.requires_grad:
-            return self.compiler.loss_terms(self, x, own, index, noise)
+        may_compile = self.compiler is not None and torch.is_grad_enabled() and not x.requires_grad
+        if may_compile and (terms := self.compiler.loss_terms(self, x, own, index, noise)) is not None:
+            return terms
         with evaluating(self, len(x) == 1):
             return self.loss_terms(x, own, index, noise)
 
@@ -161,7 +162,8 @@ class LatentModel(MultiTaskModule):
     @torch.no_grad()
     def own_from_rows(self, x: Tensor, index: Tensor, domains: int) -> Tensor:
         with evaluating(self, len(x) == 1):
-            values = self.statistics(x) if self.compiler is None else self.compiler.statistics(self, x)
+            if self.compiler is None or (values := self.compiler.statistics(self, x)) is None:
+                values = self.statistics(x)
         return self.summarise(values, index, domains)
 
     @torch.no_grad()

@@ -17,9 +17,10 @@ from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.transformer import Transformer
 from ccrl_avalanche.models.trial import try_out
+from ccrl_avalanche.runs.compiling import Compiling, compiled_part
 from ccrl_avalanche.runs.component import Component
 from ccrl_avalanche.runs.plan import RunPlan
-from ccrl_avalanche.runs.resolution import compiled_part, resolve
+from ccrl_avalanche.runs.resolution import resolve
 from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.composition import check_together, takes_steps
 from ccrl_avalanche.training.experiences import as_benchmark
@@ -49,7 +50,8 @@ class Assembly:
             self.plugins = [self._plugin(strategy, optimizer) for strategy in plan.strategies]
         self._check(model, optimizer)
         selection = self._selection()
-        model.compiler = compiled_part("step", "CompiledStep")(helped) if self.resolution.compiles else None
+        self.compiling = Compiling(self.resolution.compiles, settings.compile == "on", helped)
+        model.compiler = self.compiling.step
         self.template = LatentTemplate(
             model=model,
             optimizer=optimizer,

@@ -32,12 +32,24 @@ GRAPHS, FOUND_GRAPH, TRUE_GRAPH = "graphs.npz", "graph.graphml", "true_graph.gra
 @contextmanager
 def claim(folder: Path, identity: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, empty, or this same run's."""
-    _check_free(folder, identity)  # before the lock too, so that a refusal leaves nothing behind
+    _check_free(folder, identity, details)  # before the lock too, so that a refusal leaves nothing behind
     with locked(folder):
-        _check_free(folder, identity)
+        _check_free(folder, identity, details)
         if not (folder / CONFIG).exists():
             write_json(folder / CONFIG, {"format": FORMAT, **_as_json(details), **identity})
         yield
+
+
+def recorded_compiling(folder: Path) -> bool | str:
+    return _config(folder)["compiled"]
+
+
+def record_compiling(folder: Path, asked: str, outcome: bool | str) -> None:
+    """Keep `config.json` true to how the steps are taken."""
+    config = _config(folder)
+    if (config["settings"]["compile"], config["compiled"]) != (asked, outcome):
+        config["settings"]["compile"], config["compiled"] = asked, outcome
+        write_json(folder / CONFIG, config)
 
 
 def _as_json(value: Any) -> Any:
@@ -47,13 +59,17 @@ def _as_json(value: Any) -> Any:
     return list(map(_as_json, value)) if isinstance(value, list | tuple) else value if is_plain(value) else repr(value)
 
 
-def _check_free(folder: Path, identity: Mapping[str, Any]) -> None:
+def _check_free(folder: Path, identity: Mapping[str, Any], details: Mapping[str, Any]) -> None:
     require_own(folder, CONFIG, "run")
     if not (folder / CONFIG).exists():
         return
     config = _config(folder)
     if config["format"] < FORMAT:
         raise InputError(f"{folder} holds a run of an earlier release, which load_run can open; choose another folder")
+    # An unfinished run can go on either way, and a run that only tries to compile is content with either.
+    only_tries = identity["compiled"] and details["settings"]["compile"] == "auto"
+    if only_tries or config.get("compiled") == "partly" or not (folder / RESULT).exists():
+        config["compiled"] = identity["compiled"]
     differences = [key for key, value in identity["resolved"].items() if config["resolved"].get(key) != value]
     differences = differences or [key for key, value in identity.items() if config.get(key) != value]
     if differences:

@@ -2,6 +2,8 @@
 
 Two runs with the same identity give the same numbers, so one may stand for the other. Nothing else counts: not how a
 name or path is spelt, not an option at its default, and not a setting that nothing reads.
+
+The one exception is a machine that cannot compile, and so rounds differently. `config.json` then says so.
 """
 
 import hashlib
@@ -12,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ccrl_avalanche.common.formats import versions
-from ccrl_avalanche.common.machine import compiler_found
 from ccrl_avalanche.runs.plan import RunPlan
 from ccrl_avalanche.runs.settings import STEP_SETTINGS
 from ccrl_avalanche.runs.source import core_digest, core_files
@@ -81,7 +82,7 @@ def request_digest(plans: Iterable[RunPlan]) -> str:
     """
     core = [(file.stat().st_mtime_ns, file.stat().st_size) for file in core_files()]
     each = [(plan.asked.model_dump(exclude_unset=True), plan.data.digest, _plugin_digests(plan)) for plan in plans]
-    return _digest([each, core, versions(), compiler_found()])
+    return _digest([each, core, versions()])
 
 
 def _scored(plan: RunPlan) -> list[int]:

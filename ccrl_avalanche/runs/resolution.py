@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from ccrl_avalanche.common.errors import InputError, unknown
-from ccrl_avalanche.common.machine import compiler_found
 from ccrl_avalanche.models.base import LatentModel
 from ccrl_avalanche.models.transformer import Transformer
+from ccrl_avalanche.runs.compiling import should_compile
 from ccrl_avalanche.runs.component import Component, is_transformer
 from ccrl_avalanche.runs.options import signature
 from ccrl_avalanche.runs.plan import RunPlan
@@ -17,8 +16,6 @@ from ccrl_avalanche.training import stock
 from ccrl_avalanche.training.composition import takes_steps
 
 RECIPE = ("steps", "epochs", "batch_size", "learning_rate", "decay", "clip_norm")
-STEPS_WORTH_COMPILING = 100
-"""In one domain. So short a run does not repay compiling, but every later run of that model finds the kernel cached."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Resolution:
     unused: frozenset[str]
     """The settings that have no effect on this run."""
     compiles: bool
+    """Whether it tries to compile its step. The machine that runs it may be unable to."""
 
     def for_a_strategy(self, strategy: Component) -> dict[str, Any]:
         tuned = vars(strategy.cls).get("tuned", {}).get(self.plan.model.name, {})
@@ -71,7 +69,8 @@ def resolve(plan: RunPlan) -> Resolution:
         unused.add("memory")
     if not any(map(_may_keep_rows, plan.strategies)):
         unused.add("selection")
-    return Resolution(plan, settings, model, shape, frozenset(unused), steps and _compiles(plan, settings, model))
+    compiles = steps and should_compile(settings, model, settings.epochs * _epoch_steps(plan, settings))
+    return Resolution(plan, settings, model, shape, frozenset(unused), compiles)
 
 
 def _may_keep_rows(strategy: Component) -> bool:
@@ -96,27 +95,3 @@ def _with_recipe(plan: RunPlan, model: type[LatentModel]) -> Settings:
 def _epoch_steps(plan: RunPlan, settings: Settings) -> int:
     """Counted for the first domain, so that a longer run begins exactly as a shorter one does."""
     return math.ceil(len(plan.domains[0].train.x) / settings.batch_size)
-
-
-def compiled_part(module: str, name: str) -> Any:
-    """A class of the folder `compiled`, or None if that cannot be imported."""
-    try:
-        return getattr(import_module(f"ccrl_avalanche.compiled.{module}"), name)
-    except ImportError:
-        return None
-
-
-def _compiles(plan: RunPlan, settings: Settings, model: type[LatentModel]) -> bool:
-    steps = settings.epochs * _epoch_steps(plan, settings)
-    if settings.compile == "off" or (settings.compile == "auto" and steps < STEPS_WORTH_COMPILING):
-        return False
-    obstacles = {
-        "there is no C++ compiler": not compiler_found(),
-        f"the model {settings.model} is not traceable": not model.traceable,
-        f"the loss of {settings.model} grows with every domain": model.contrasts,
-        "it is for the CPU only": settings.device != "cpu",
-        "ccrl_avalanche.compiled cannot be imported": compiled_part("step", "CompiledStep") is None,
-    }
-    if settings.compile == "on" and any(obstacles.values()):
-        raise InputError(f"compile=on cannot be met: {next(why for why, met in obstacles.items() if met)}")
-    return not any(obstacles.values())

@@ -92,6 +92,7 @@ def execute(
 def _train(assembly: Assembly, folder: Path, loggers: list[Any], progress: bool, plots: bool) -> None:
     settings = assembly.settings
     history = _resume(assembly, folder)
+    assembly.compiling.begin(layout.recorded_compiling(folder) if assembly.learned else None)
     # The logs are rebuilt from the checkpoint, so that rows written after it never appear twice.
     shutil.rmtree(folder / layout.EVENTS, ignore_errors=True)
     table, board = CsvLogger(folder / layout.METRICS), TensorboardLogger((folder / layout.EVENTS).resolve())
@@ -106,6 +107,7 @@ def _train(assembly: Assembly, folder: Path, loggers: list[Any], progress: bool,
             assembly.learn_next()
             if settings.scores_after(assembly.learned):
                 scorer.score()
+            layout.record_compiling(folder, settings.compile, assembly.compiling.outcome)
             resumable = resumable and _checkpoint(assembly, folder, table)
     table.write()
     latents = scorer.latents()

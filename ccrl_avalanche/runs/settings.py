@@ -70,7 +70,7 @@ class Settings(Declared):
         1, ge=1, le=256, description="CPU threads. Unless it is given, a lone compiled run may also use a second core."
     )
     compile: Literal["auto", "on", "off"] = Field(
-        "auto", description="Compile the training step. auto does from 100 steps a domain, if there is a C++ compiler."
+        "auto", description="Compile the training step. auto does from 100 steps a domain, on a machine that can."
     )
 
     @field_validator("strategy", mode="before")

@@ -36,9 +36,10 @@ def set_gradient(model: LatentModel, gradient: Tensor) -> None:
 def batch_gradient(model: LatentModel, x: Tensor, domain: Tensor) -> Tensor:
     """The gradient of the mean loss of rows from any domains. `.grad` is left alone."""
     own, index = model.own_parameters(domain, x)
-    if model.compiler is not None:
-        return flatten(model.compiler.batch_gradient(model, x, own, index, model.noise(x)))
-    return _one(model, "loss_terms", _mean_loss, (x, own, index, model.noise(x)))
+    inputs = x, own, index, model.noise(x)
+    if model.compiler is not None and (parts := model.compiler.batch_gradient(model, *inputs)):
+        return flatten(parts)
+    return _one(model, "loss_terms", _mean_loss, inputs)
 
 
 @torch.no_grad()
@@ -50,8 +51,8 @@ def domain_gradients(model: LatentModel, memory: Memory) -> Tensor:
             model.own_from_rows(memory.x, torch.repeat_interleave(torch.tensor(counts)).to(memory.domain), len(own))
         )
     xs, noises = memory.x.split_with_sizes(counts), model.noise(memory.x).split_with_sizes(counts)
-    if model.compiler is not None:
-        return flatten(model.compiler.domain_gradients(model, xs, own, noises)).view(len(counts), -1)
+    if model.compiler is not None and (parts := model.compiler.domain_gradients(model, xs, own, noises)):
+        return flatten(parts).view(len(counts), -1)
     tables, index = torch.stack(own)[:, None], torch.zeros_like(memory.domain)
     if model.contrasts:
         tables, index = _for_each(len(own), *model.own_parameters(memory.domain))

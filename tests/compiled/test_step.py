@@ -1,5 +1,4 @@
 import copy
-import shutil
 import threading
 from types import SimpleNamespace
 
@@ -12,17 +11,21 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
-from ccrl_avalanche.compiled import compiler
-from ccrl_avalanche.compiled.adam import LeanAdam
-from ccrl_avalanche.compiled.fused import _Step
-from ccrl_avalanche.compiled.kernel import Pair
-from ccrl_avalanche.compiled.step import CompiledStep
+from ccrl_avalanche.compiled.releases import knows_pytorch
 from ccrl_avalanche.runs.identity import folder_name, identity
 from ccrl_avalanche.runs.plan import RunPlan
 from ccrl_avalanche.runs.resolution import resolve
 from ccrl_avalanche.sweeps.workers import PendingRun
 from ccrl_avalanche.training.gradients import batch_gradient, domain_gradients
 from ccrl_avalanche.training.memory import Memory
+
+if not knows_pytorch():
+    pytest.skip("the compiled step does not know this PyTorch", allow_module_level=True)
+
+from ccrl_avalanche.compiled.adam import LeanAdam
+from ccrl_avalanche.compiled.fused import _Step
+from ccrl_avalanche.compiled.kernel import Pair
+from ccrl_avalanche.compiled.step import CompiledStep
 
 
 @needs_compiler
@@ -76,23 +79,6 @@ def test_a_changed_setting_never_reuses_a_kernel(monkeypatch):
 
 
 @needs_compiler
-def test_a_kernel_is_compiled_once_and_again_after_its_files_are_purged(monkeypatch, tmp_path):
-    expected, cache, compiled = weights("naive", compile="on"), compiler.user_cache_path("ccrl-bench"), []
-
-    def copy_from_the_real_cache(graph, inputs, folder):
-        compiled.append(folder)
-        return shutil.copytree(cache / compiler._digest(graph, inputs), folder)
-
-    monkeypatch.setattr(compiler, "user_cache_path", lambda *_, **__: tmp_path)
-    monkeypatch.setattr(compiler, "_compile", copy_from_the_real_cache)
-    for purge, count in [(False, 1), (False, 1), (True, 2)]:
-        for file in tmp_path.rglob("*.*") if purge else ():
-            if file.is_file():
-                file.unlink()
-        assert torch.equal(weights("naive", compile="on"), expected) and len(compiled) == count
-
-
-@needs_compiler
 def test_a_second_thread_does_some_of_the_work_and_changes_no_bit(monkeypatch):
     threads, call = set(), Pair._call
     monkeypatch.setattr(Pair, "_call", lambda *inputs: threads.add(threading.get_ident()) or call(*inputs))
@@ -110,7 +96,7 @@ def test_a_second_thread_does_some_of_the_work_and_changes_no_bit(monkeypatch):
 def test_only_a_lone_run_with_no_thread_count_takes_a_second_core(monkeypatch, tmp_path):
     asked = []
     monkeypatch.setattr("ccrl_avalanche.runs.runner.has_second_core", lambda: True)
-    monkeypatch.setattr("ccrl_avalanche.compiled.step.CompiledStep", lambda helped: asked.append(helped))
+    monkeypatch.setattr("ccrl_avalanche.compiled.step.CompiledStep", lambda helped, _: asked.append(helped))
     values = {"strategy": "naive", "stream": "gauss[rows=32,test_rows=32]", "domains": 1, "epochs": 1, "compile": "on"}
     small_run(out="lone", **values)
     small_run(out="limited", threads=1, **values)
