@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A one-node SLURM on loopback, for tests/test_slurm.py. It needs root, and Debian's slurmctld, slurmd,
+# A one-node SLURM on loopback, for tests/sweeps/test_slurm.py. It needs root, and Debian's slurmctld, slurmd,
 # slurm-client and munge.
 #
 #   tests/slurm.sh start DIR && SLURM_CONF=DIR/slurm.conf make test; tests/slurm.sh stop DIR
@@ -34,6 +34,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
+MaxArraySize=2
 StateSaveLocation=$folder/state
 SlurmdSpoolDir=$folder/spool
 SlurmctldPidFile=$folder/slurmctld.pid
@@ -41,16 +42,16 @@ SlurmdPidFile=$folder/slurmd.pid
 SlurmctldLogFile=$folder/slurmctld.log
 SlurmdLogFile=$folder/slurmd.log
 NodeName=$node NodeAddr=127.0.0.1 CPUs=2 RealMemory=8192
-PartitionName=test Nodes=$node Default=YES MaxTime=INFINITE State=UP
+PartitionName=test Nodes=$node Default=YES Hidden=YES MaxTime=INFINITE State=UP
 CONF
   mungekey --create --force --keyfile "$folder/munge.key"
   munged --force --socket "$folder/munge.socket" --key-file "$folder/munge.key" --pid-file "$folder/munged.pid" \
     --log-file "$folder/munged.log" --seed-file "$folder/munged.seed"
   slurmctld
   slurmd
-  for _ in $(seq 60); do
-    [ "$(sinfo --noheader --format=%t 2>/dev/null)" = idle ] && return
-    sleep 0.5
+  for _ in $(seq 150); do
+    [ "$(sinfo --all --noheader --format=%t 2>/dev/null)" = idle ] && return
+    sleep 0.2
   done
   tail "$folder"/*.log >&2
   return 1

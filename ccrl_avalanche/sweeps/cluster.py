@@ -1,23 +1,20 @@
-"""Runs as a SLURM job array, through submitit."""
+"""What a comparison's runs ask of a SLURM cluster."""
 
 import logging
+import os
 import shutil
-import subprocess
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import submitit
-from submitit.core.utils import FailedJobError
+from typing import Any
 
 from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.sweeps.submission import MEMORY, MEMORY_VARIABLES, Submission
 from ccrl_avalanche.sweeps.workers import PendingRun
 
-ARRAY_SIZE = 1000  # SLURM's default MaxArraySize is 1001
-REQUEUES = 20
-LONGEST_PAUSE = 30
+USUAL_MEMORY = "4G"
+"""Avalanche and the C++ compiler take about a gigabyte each, which is more than many sites give by default."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,8 +23,10 @@ class Slurm:
 
     partition: str | None = None
     minutes: int = 60
-    memory_gb: float = 4
-    gpus: int = 0
+    memory_gb: float | None = None
+    """By default 4, unless memory is asked for in another way or the site refuses `--mem`. 0 leaves it to the site."""
+    gpus: int | None = None
+    """By default 1 if the runs' device is cuda. Asking for a GPU makes cuda their default device."""
     sbatch: Mapping[str, str | bool] = field(default_factory=dict)
     """Any other options of sbatch, such as account or qos."""
 
@@ -36,65 +35,51 @@ class Slurm:
             raise InputError("sbatch was not found: run this on the cluster's login node, or leave out --slurm")
         if self.minutes < 2:
             raise InputError("a run needs a limit of at least 2 minutes, since it is warned and requeued before it")
+        for name in ("memory_gb", "gpus"):
+            if not (getattr(self, name) or 0) >= 0:
+                raise InputError(f"{name}={getattr(self, name)}: should be at least 0")
+        if self.memory_gb and self._other.keys() & MEMORY:
+            raise InputError("memory is asked for twice: give --memory-gb or an sbatch option for it, not both")
+
+    def placed(self, runs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The runs' settings, such that a GPU which is reserved is also used."""
+        if not (self.gpus or self._names_gpus):
+            return list(runs)
+        runs = [{"device": "cuda"} | values for values in runs]
+        if not any(map(_is_on_gpu, runs)):
+            raise InputError("a GPU would be reserved, but every run has device=cpu: leave out one of the two")
+        if (self.gpus or 0) > 1:
+            log.warning("Each run reserves %d GPUs, but uses only one.", self.gpus)
+        return runs
 
     def finish(
         self, tasks: Sequence[PendingRun], logs: Path, threads: int, at_once: int | None
     ) -> Iterator[tuple[PendingRun, str | None]]:
-        executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES)
-        executor.update_parameters(
-            job_name="ccrl-bench",
-            time=self.minutes,
-            signal_delay_s=30,
-            mem=f"{round(1024 * self.memory_gb)}M",
-            cpus_per_task=threads,
-            array_parallelism=at_once or ARRAY_SIZE,
-            additional_parameters={"requeue": True, **self.sbatch},
-            **({"partition": self.partition} if self.partition else {}),
-            **({"gres": f"gpu:{self.gpus}"} if self.gpus else {}),
-        )
-        waiting: dict[submitit.Job, PendingRun] = {}
-        try:
-            for start in range(0, len(tasks), ARRAY_SIZE):
-                part = tasks[start : start + ARRAY_SIZE]
-                waiting.update(zip(executor.submit_array([_Requeued(task) for task in part]), part, strict=True))
-            for job in _as_they_end(list(waiting)):
-                yield waiting.pop(job), _outcome(job)
-        except FailedJobError as error:
-            raise InputError(f"SLURM refused the jobs: {error}") from error
-        finally:
-            for job in waiting:  # left behind, they would race the next comparison for their folders
-                job.cancel(check=False)
+        needs_gpu = not self._names_gpus and any(_is_on_gpu(task.values) for task in tasks)
+        gpus = int(needs_gpu) if self.gpus is None else self.gpus
+        ours = {
+            "cpus_per_task": threads,
+            "requeue": True,
+            "partition": self.partition,
+            "gres": gpus and f"gpu:{gpus}",
+            "mem": self.memory_gb and f"{round(1024 * self.memory_gb)}M",
+        }
+        options = {name: value for name, value in ours.items() if value} | self._other
+        settled = self.memory_gb is not None or options.keys() & MEMORY or os.environ.keys() & MEMORY_VARIABLES
+        return Submission(logs, self.minutes, options, None if settled else USUAL_MEMORY).finish(tasks, at_once)
+
+    @property
+    def _other(self) -> dict[str, Any]:
+        """In one spelling, so that each replaces an option of ours or submitit's, and does not stand beside it."""
+        return {name.lstrip("-").replace("-", "_"): value for name, value in self.sbatch.items()}
+
+    @property
+    def _names_gpus(self) -> bool:
+        """Whether GPUs are asked for in sbatch's own words, as an option or a variable."""
+        variables = {k.removeprefix("SBATCH_").lower(): v for k, v in os.environ.items() if k.startswith("SBATCH_")}
+        asked = variables | self._other
+        return "gpu" in str(asked.get("gres")) or any(name.startswith("gpus") for name in asked)
 
 
-class _Requeued(submitit.helpers.Checkpointable):
-    """Submitted again as it is. The run then resumes from its own checkpoint."""
-
-    def __init__(self, task: PendingRun) -> None:
-        self.task = task
-
-    def __call__(self) -> str | None:
-        logging.getLogger("ccrl_avalanche").addHandler(logging.StreamHandler())
-        logging.getLogger("ccrl_avalanche").setLevel(logging.INFO)
-        return self.task()
-
-
-def _as_they_end(jobs: list[submitit.Job]) -> Iterator[submitit.Job]:
-    """Asks squeue. submitit asks sacct, and without accounting would wait for ever on a job that was killed."""
-    pause, absent = 1.0, set[str]()
-    while jobs:
-        time.sleep(pause := min(1.1 * pause, LONGEST_PAUSE))
-        queue = subprocess.run(
-            ["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True
-        )
-        # A job counts as lost at its second absence, since its result may reach a shared disk late.
-        lost, absent = absent, set() if queue.returncode else {job.job_id for job in jobs} - set(queue.stdout.split())
-        for job in [job for job in jobs if job.paths.result_pickle.exists() or job.job_id in lost & absent]:
-            jobs.remove(job)
-            yield job
-
-
-def _outcome(job: submitit.Job) -> str | None:
-    if job.paths.result_pickle.exists():
-        with suppress(FailedJobError):
-            return job.result()
-    return f"SLURM job {job.job_id} failed, was cancelled, or ran out of memory; see {job.paths.stderr}"
+def _is_on_gpu(values: Mapping[str, Any]) -> bool:
+    return str(values.get("device")).startswith("cuda")

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from ccrl_avalanche.sweeps.cluster import Slurm
 
 STAMP = ".reported"
+ON_LOGIN_NODE = {"device": "cpu", "compile": "off"}
+"""The settings for rehearsing there, since it may lack the GPU and the compiler that the other nodes have."""
 log = logging.getLogger(__name__)
 
 
@@ -65,6 +67,7 @@ def compare(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs={jobs}: should be at least 1")
     grids, folder = Suite.of(suite, seeds, grid), Path(out).absolute()
+    grids = replace(grids, runs=slurm.placed(grids.runs)) if slurm else grids
     require_own(folder, MANIFEST, "comparison", leftovers=[RUNS])
     read_manifest(folder)  # before the lock, so that a refusal leaves nothing behind
     request = request_digest(RunPlan.many(grids.runs))
@@ -79,7 +82,7 @@ def compare(
             pending, total = _pending(folder, entries, grids), len({entry["name"] for entry in entries})
             log.info("%d runs, of which %d are finished already.", total, total - len(pending))
             if pending:
-                workers.call(rehearse, _one_of_each(pending))
+                workers.call(rehearse, _one_of_each(pending, ON_LOGIN_NODE if slurm else {}))
             if grids.published:
                 write_atomically(folder / PUBLISHED, grids.published.read_bytes())
             else:
@@ -137,8 +140,8 @@ def _report(folder: Path, results: Results, always: bool) -> Results:
     return results
 
 
-def _one_of_each(tasks: Sequence[PendingRun]) -> list[dict[str, Any]]:
-    return list({repr({**task.values, "seed": 0}): task.values for task in tasks}.values())
+def _one_of_each(tasks: Sequence[PendingRun], changes: dict[str, Any]) -> list[dict[str, Any]]:
+    return list({repr({**task.values, "seed": 0}): task.values | changes for task in tasks}.values())
 
 
 def _shown(
