@@ -1,5 +1,7 @@
 """What the commands print. Markup is off throughout, since names hold square brackets."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Sequence
 from pathlib import Path

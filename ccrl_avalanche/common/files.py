@@ -1,5 +1,7 @@
 """Writing so that neither a crash nor a second process leaves a file in part."""
 
+from __future__ import annotations
+
 import json
 import os
 import stat

@@ -1,5 +1,7 @@
 """Forgetting and transfer, from the matrix R whose entry R[s, t] is domain t's score after s domains."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The run folder: claiming one, and reading one back."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property

@@ -6,6 +6,8 @@ name or path is spelt, not an option at its default, and not a setting that noth
 The one exception is a machine that cannot compile, and so rounds differently. `config.json` then says so.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re

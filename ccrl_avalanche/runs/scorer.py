@@ -4,6 +4,8 @@ Were it the training template, every plugin's evaluation callbacks would see the
 evaluator would offer MCC to early stopping.
 """
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

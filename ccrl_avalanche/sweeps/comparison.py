@@ -1,5 +1,7 @@
 """Many runs into one folder: plan them, finish those not yet done, and report."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import time
