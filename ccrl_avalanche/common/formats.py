@@ -12,6 +12,10 @@ FORMAT = 2
 
 LIBRARIES = ("ccrl-bench", "avalanche-lib", "nflows", "numpy", "quadprog", "scikit-learn", "scipy", "torch")
 
+_PANDAS = tuple(map(int, version("pandas").split(".")[:2]))
+EXACT_NUMBERS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+"""Options for `read_csv`. Before 3.1 it may miss a number's last digit, and since then the remedy is deprecated."""
+
 
 def require_format(place: Path, found: int) -> None:
     if found > FORMAT:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ccrl_avalanche.common.errors import InputError
+from ccrl_avalanche.common.formats import EXACT_NUMBERS
 from ccrl_avalanche.data.cells import MISSING, Row, is_number, is_text, is_word, trimmed
 from ccrl_avalanche.data.layout import Layout, is_comment
 
@@ -49,6 +50,7 @@ def parse(
             dtype=dict.fromkeys(as_text, str),
             keep_default_na=False,
             na_values={i: [""] if i in as_text else COMMONLY_MISSING for i in positions},
+            **EXACT_NUMBERS,
             **options,
         )
 

@@ -1,24 +1,26 @@
 """From a file, compressed or not, to text."""
 
 import bz2
+import codecs
 import gzip
 import io
+import json
 import logging
 import lzma
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
-
-import chardet
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.data.limits import check_unpacked
 
 log = logging.getLogger(__name__)
 
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-"""A table has too few letters to tell code pages apart: given the choice, chardet takes `T °C` for Thai."""
+CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+MOST_CONTROL = 0.01
+"""The share of control bytes that text may hold, such as a logger's stray NUL. Random bytes hold ten times as many."""
 BLOCK = 2**16
 """Bytes read at a time, and enough to tell the encoding from."""
 
@@ -48,18 +50,26 @@ def find_encoding(path: Path) -> str:
     """Also refuses a compressed file that grows past the limit, before any of it is kept in memory."""
     packed = path.suffix.lower() in UNPACKERS
     with _open(path) as file:
-        sample = file.read(BLOCK) + file.readline(BLOCK)
+        start = sample = file.read(BLOCK) + file.readline(BLOCK)
         while block := file.read(BLOCK) + file.readline(BLOCK):
             if packed:
                 check_unpacked(path, file.tell())
             if sample.isascii() and not block.isascii():  # the first accent may come after a million rows
                 sample = block
-    encoding = chardet.detect(sample, include_encodings=ENCODINGS)["encoding"]
-    if encoding is None:
+    if (marked := json.detect_encoding(start)) in ("utf-8-sig", "utf-16", "utf-32"):  # it found a byte-order mark
+        return marked
+    for wide in ("utf-16-le", "utf-16-be"):
+        text = start.decode(wide, "replace")
+        if len(re.findall("[ -~]", text)) > len(text) / 2:  # most of any table is ASCII
+            return wide
+    if len(CONTROL.findall(sample)) > max(1, MOST_CONTROL * len(sample)):
         raise InputError(f"{path} is not text, and its name does not end as that of a format that we read")
-    if encoding == "Windows-1252":
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(sample, final=len(sample) < BLOCK)  # or it may end mid-letter
+    except UnicodeDecodeError:  # a table has too few letters to tell code pages apart
         log.warning("%s is read as Western Windows text. If letters come out wrong, save it as CSV UTF-8.", path)
-    return encoding
+        return "cp1252"
+    return "utf-8"
 
 
 def _open(path: Path) -> BinaryIO:

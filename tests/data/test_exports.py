@@ -125,11 +125,18 @@ def test_wavenumbers_gases_and_names_that_differ_in_case_are_columns(names, abov
     ("name", "encoding"),
     [
         *[("T °C", encoding) for encoding in ("cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")],
+        ("温度", "utf-16-le"),
         *[(name, "cp1252") for name in ("µS/cm", "Größe", "débit m³", "Tromsø", "señal €", "São Paulo", "±x")],
     ],
 )
 def test_names_survive_their_encoding(name, encoding):
     assert_holds(read(f"a,b,{name}\n{BODY}".encode(encoding)), ["a", "b", name])
+
+
+@pytest.mark.parametrize("content", [bytes(500), np.random.default_rng(0).bytes(3000)], ids=["zeros", "random"])
+def test_what_is_not_text_is_refused(content):
+    with pytest.raises(InputError, match="is not text"):
+        read(content)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
