@@ -40,7 +40,7 @@ def fit(context: Context) -> Aligned:
             _blocks(new, context.earlier.unmix.changing),
             _blocks(context.samples(previous), previous.unmix.changing),
         )
-        matrix = block_diag(*map(signed_permutation, now, before, strict=False))
+        matrix = block_diag(*map(signed_permutation, now, before))
     matrix = matrix / z.std(0).clip(min=1e-12)
     return Aligned(matrix, -matrix @ z.mean(0))
 
