@@ -91,9 +91,7 @@ def judge(case: Case, seed: int) -> Iterator[dict[str, Any]]:
     rows, test = case.draw(seed)
     model = ContinualICA(random_state=seed).fit(rows.x, domain=rows.domain)
     latents = model.transform(test.x)
-    inside = np.mean(
-        list(map(rank_correlations, by_domain(latents, test), by_domain(test.causes, test), strict=False)), axis=0
-    )
+    inside = np.mean(list(map(rank_correlations, by_domain(latents, test), by_domain(test.causes, test))), axis=0)
     found = {"case": case.name, "sound": case.sound, "seed": seed, "unmix": model.steps_["unmix"]}
     diagnosis, causes = model.diagnose(), inside.argmax(1)[: model.n_changing_]
     sure = (model.edge_probability_ > SURE) & np.outer(diagnosis.trusted, diagnosis.trusted)

@@ -86,7 +86,7 @@ def recovery(estimated: np.ndarray, true: np.ndarray, domain: np.ndarray) -> Rec
 
 def matched_within(estimated: Sequence[np.ndarray], true: Sequence[np.ndarray]) -> np.ndarray:
     """Each true latent's `mcc_within` alone, from a pair of arrays for each domain."""
-    inside = np.mean(list(map(rank_correlations, true, estimated, strict=False)), axis=0)
+    inside = np.mean(list(map(rank_correlations, true, estimated)), axis=0)
     result, (matched, partners) = np.zeros(len(inside)), linear_sum_assignment(inside, maximize=True)
     result[matched] = inside[matched, partners]
     return result

@@ -37,7 +37,7 @@ def _fault(model: LatentModel, x: Tensor) -> str | None:
         if terms.shape[1] != len(model.terms):
             return f"loss_terms gives {terms.shape[1]} columns, so `terms` must name as many, not {len(model.terms)}"
         repeats = torch.allclose(terms, model.loss_terms(*inputs), equal_nan=True)
-        if not repeats or not all(map(torch.equal, buffers, model.buffers(), strict=False)):
+        if not repeats or not all(map(torch.equal, buffers, model.buffers())):
             return "it draws random numbers or changes state, as dropout and batch normalisation do: unset traceable"
     z = model.eval().encode(x)
     if not isinstance(z, Tensor) or z.ndim != 2 or len(z) != ROWS or z.shape[1] < model.changing:

@@ -146,7 +146,7 @@ def _read_table(path: Path) -> pd.DataFrame:
             raise InputError(f"{path} has no column {column}, so it is not as a comparison wrote it")
     for column in TEXT:
         table[column] = table[column].fillna("").str.replace(GUARD, "", regex=True) if column in table else ""
-    for column in filter(OPTION.fullmatch, table.select_dtypes("str")):
+    for column in filter(OPTION.fullmatch, table.select_dtypes(exclude=["number", "bool"])):
         table[column] = table[column].str.replace(GUARD, "", regex=True)
     return table.rename(columns=lambda name: re.sub(GUARD, "", name))
 

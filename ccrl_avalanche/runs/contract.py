@@ -234,7 +234,7 @@ class Experiments:
 
 
 def _same(these: list[Tensor], those: list[Tensor]) -> bool:
-    return len(these) == len(those) and all(map(torch.equal, these, those, strict=False))
+    return len(these) == len(those) and all(map(torch.equal, these, those))
 
 
 def _held(assembly: Assembly) -> tuple[np.ndarray, int]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.common.files import locked, read_json, require_own, write_json
-from ccrl_avalanche.common.formats import FORMAT, require_format
+from ccrl_avalanche.common.formats import EXACT_NUMBERS, FORMAT, require_format
 from ccrl_avalanche.evaluation.transfer import score_matrix
 from ccrl_avalanche.runs.component import is_transformer
 from ccrl_avalanche.runs.options import REQUIRED, build, is_plain, signature
@@ -112,7 +112,7 @@ class Run(Mapping[str, float]):
         """Every metric after every domain, in the columns `domain`, `metric` and `value`."""
         import pandas as pd
 
-        return pd.read_csv(self.folder / METRICS)
+        return pd.read_csv(self.folder / METRICS, **EXACT_NUMBERS)
 
     @cached_property
     def matrix(self) -> pd.DataFrame:

@@ -122,7 +122,7 @@ def test_each_domain_is_an_avalanche_experience_with_observations_and_labels_onl
             np.testing.assert_array_equal(x, getattr(domains[u], split).x[5].astype("float32"))
             quick = rows_of(experience)
             del experience.rows
-            assert all(map(torch.equal, quick, rows_of(experience), strict=False))
+            assert all(map(torch.equal, quick, rows_of(experience)))
 
 
 @given(st.integers(1, 70), st.integers(1, 40), st.integers(1, 3))

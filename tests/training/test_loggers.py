@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+import wandb
 from avalanche import logging as stock
 from helpers import small_run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -31,6 +32,7 @@ def test_weights_and_biases_gets_every_score_after_every_domain_and_the_training
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     with ccrl.WandBLogger(project="test", mode="offline") as logger:
         run = small_run("gem", loggers=[logger])
+    wandb.teardown()  # older releases go on writing the file after the run has finished
     rows = history(next(Path("wandb").glob("offline-run-*/*.wandb")))
     sent = {(row["domain"], name): value for row in rows if "domain" in row for name, value in row.items()}
     assert [sent[domain, name] for domain, name, _ in run.metrics.values] == pytest.approx(
