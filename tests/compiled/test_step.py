@@ -105,13 +105,28 @@ def test_only_a_lone_run_with_no_thread_count_takes_a_second_core(monkeypatch, t
     assert asked == [True, False, False]
 
 
+KERNELS = {}
+
+
+@pytest.fixture
+def traced_once(monkeypatch):
+    """Runs share their kernels. Each would otherwise trace the model for seconds, only to find it in the cache."""
+    start = CompiledStep.__init__
+
+    def sharing(self, *arguments):
+        start(self, *arguments)
+        self.kernels = KERNELS
+
+    monkeypatch.setattr(CompiledStep, "__init__", sharing)
+
+
 def scheduler(optimizer):
     return LRSchedulerPlugin(torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5))
 
 
 @needs_compiler
 @pytest.mark.parametrize("strategy", ["naive", "gem", "replay", "joint", "generative_replay", scheduler])
-def test_a_step_without_autograd_changes_no_bit(strategy, monkeypatch):
+def test_a_step_without_autograd_changes_no_bit(strategy, traced_once, monkeypatch):
     settings = {"compile": "on", "batch_size": 47}  # in float32, 47 × (1 / 47) is not 1
     with monkeypatch.context() as patch:
         patch.setattr(_Step, "apply", None)
@@ -158,7 +173,7 @@ MEDDLING = {
 
 @needs_compiler
 @pytest.mark.parametrize("way", MEDDLING)
-def test_whatever_a_plugin_does_to_the_loss_reaches_the_weights(way, monkeypatch):
+def test_whatever_a_plugin_does_to_the_loss_reaches_the_weights(way, traced_once, monkeypatch):
     def train(*callbacks):
         return weights(spy(**dict(callbacks)), compile="on", domains=1)
 
