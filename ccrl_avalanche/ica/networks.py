@@ -1,9 +1,11 @@
 """An autoencoder's two small networks, and their training.
 
-    loss = log mean |decode(encode(y) + jitter · n) − y|² + pull · mean |encode(y)|²,    n standard normal
+    loss = log mean |decode(c + jitter · n) − y|² + pull · mean c² + gather · meanᵤ log det(covᵤ c + jitter²) / latents
 
-The pull keeps the codes together, and the jitter keeps apart those of unlike rows. Between them they lay the rows out
-smoothly, with no folds. The logarithm makes that balance the same however well the rows can be rebuilt.
+Here c = encode(y) is the code, n is standard normal and u is a domain. The pull keeps the codes together, and the jitter
+keeps apart those of unlike rows. Between them they lay the rows out smoothly, with no folds. The last term is what a
+Gaussian for each domain would cost. It straightens the layout, and leaves less for the flow to do. The first logarithm
+makes the balance the same however well the rows can be rebuilt.
 """
 
 import math
@@ -22,20 +24,21 @@ from ccrl_avalanche.ica.flow.sample import Sample
 class NetworkSettings:
     hidden: tuple[int, ...] = (96, 96)
     """Neurons in each network's layers."""
-    batch_rows: int = 128
+    batch_rows: int = 162
     """Rows in a step, shared evenly among the domains."""
-    most_batch_domains: int = 32
-    """A step takes so many at random."""
+    most_batch_domains: int = 9
+    """A step takes so many at random, so that each has enough rows for a covariance."""
     rate: float = 6e-3
     """Adam's, for the first half of the steps. It then falls to 0."""
     decays: tuple[float, float] = 0.9, 0.99
     """Of Adam's running means. The second is shorter than usual, since the logarithm keeps changing the scale."""
-    first_jitter: float = 0.3
+    first_jitter: float = 0.1
     """The codes' deviation is about 1. So much jitter irons out folds, and then fades over half of the steps."""
-    last_jitter: float = 0.05
+    last_jitter: float = 0.02
     """This much stays, to keep the layout smooth."""
-    pull: float = 0.1
-    """With the jitter, this settles the codes' deviation near 1."""
+    pull: float = 0.02
+    gather: float = 0.1
+    """With the jitter, these two settle the codes' deviation near 1."""
 
 
 NETWORK = NetworkSettings()
@@ -81,7 +84,10 @@ def trained(sample: Sample, latents: int, steps: int) -> Networks:
         jitter = NETWORK.last_jitter + NETWORK.first_jitter * max(0, 1 - 2 * step / steps)
         noise = torch.randn(code.shape, generator=sample.generator).to(code)
         error = torch.nn.functional.mse_loss(through(decoder, code.add(noise, alpha=jitter)), y)
-        (gradient,) = torch.autograd.grad(error.log() + NETWORK.pull * code.square().mean(), weights)
+        spread = NETWORK.pull * code.square().mean() + NETWORK.gather * _log_volume(
+            code.unflatten(1, (-1, rows)), jitter
+        )
+        (gradient,) = torch.autograd.grad(error.log() + spread, weights)
         # Adam (Kingma and Ba, 2015). Loading `torch.optim` would take as long as the whole training.
         mean.lerp_(gradient, 1 - NETWORK.decays[0])
         square.lerp_(gradient.square().add_(1e-16), 1 - NETWORK.decays[1])
@@ -89,6 +95,15 @@ def trained(sample: Sample, latents: int, steps: int) -> Networks:
         rate = NETWORK.rate * min(1, 2 * (1 - step / steps)) * math.sqrt(second) / first
         weights.detach().addcdiv_(mean, square.sqrt(), value=-rate)
     return networks(weights.detach())
+
+
+def _log_volume(code: Tensor, jitter: float) -> Tensor:
+    """The loss's last term, for codes of (latents, domains, rows)."""
+    centred = (code - code.mean(2, keepdim=True)).transpose(0, 1)
+    floor = jitter**2 * torch.eye(len(code), device=code.device)
+    return torch.linalg.slogdet(
+        torch.baddbmm(floor, centred, centred.mT, alpha=1 / code.shape[2])
+    ).logabsdet.mean() / len(code)
 
 
 def _fresh(widths: list[int], generator: torch.Generator) -> Layers:

@@ -118,7 +118,7 @@ class Search:
             rivals = sorted(range(0 if parent is None else 1, len(costs)), key=costs.__getitem__)
             return ([] if parent is None else [0]) + rivals[: math.ceil(SEARCH.surviving * len(rivals))]
 
-        steps = math.ceil(self.effort * usual * slowness)
+        steps = math.ceil(self.effort * usual * slowness * objective.stack.patience)
         return judged(descend(objective, weights, rate, regularisation, steps, survivors))
 
     def _polished(self, parent: Candidate) -> Solution:

@@ -31,8 +31,10 @@ class Stack(Transform):
     """The depths that the search tries, in order."""
     narrowest: ClassVar[int] = 1
     """The fewest coordinates that a layer can act on."""
-    follows_linear: ClassVar[bool | None] = None
-    """Whether the search tries this kind only after linear factors, only after an autoencoder, or, if None, always."""
+    follows_linear: ClassVar[bool] = True
+    """Whether the search tries this kind after linear factors, or else after an autoencoder."""
+    patience: ClassVar[int] = 1
+    """It is trained for this many times the usual steps."""
 
     def __init__(self, depth: int, width: int, generator: torch.Generator | None = None) -> None:
         super().__init__()

@@ -50,7 +50,7 @@ class AutoencoderSettings:
     """A latent must divide the held-out error by this. A true one divides it by 5 or more, and a needless one by 1.3."""
     neighbours: int = 10
     """By which a surface's dimension is guessed. More would span its curves, and fewer would measure the noise."""
-    steps: int = 3000
+    steps: int = 2500
     """Of the training that counts."""
     trial_steps: int = 700
     """Enough to tell whether a number of latents will do."""

@@ -101,7 +101,7 @@ class FittedFlow(Unmix, tag="flow"):
         kinds = {
             f"flow_{kind}": int(kind == self.kind)
             for kind in list(KINDS)[1:]
-            if kind == self.kind or KINDS[kind].follows_linear is not False
+            if kind == self.kind or KINDS[kind].follows_linear
         }
         return {"flow_depth": self.depth, "flow_width": self.width, **kinds}
 
@@ -148,7 +148,7 @@ def searched(context: Context, last: FittedFlow | None, slowness: float, linear:
     generator = torch.Generator().manual_seed(int(context.rng.integers(2**62)))
     sample = Sample(context.components, reduce.dither, generator, options.device, slowness)
     asked, counted = None if options.changing == "auto" else options.changing, last.changing if last else 0
-    suited = [name for name, kind in KINDS.items() if kind.follows_linear in (None, reduce.is_linear)]
+    suited = [name for name, kind in KINDS.items() if kind.follows_linear == (reduce.is_linear or reduce.latents == 1)]
     kinds = suited if options.layers == "auto" else [options.layers]
     search = Search(sample, _expected_causes(context), asked, kinds, options.depth, options.effort, counted, not linear)
     if last and previous and reduce.is_linear and _layout(previous) == _layout(context.earlier):

@@ -18,7 +18,6 @@ RANK = 1
 class Layers(Stack):
     depths: ClassVar[tuple[int, ...]] = (2, 4)
     narrowest = 2
-    follows_linear: ClassVar[bool | None] = True
     hidden: ClassVar[int] = 6
     """Neurons in a layer's network. So few keep a flow of a few latents small enough for the natural gradient."""
 

@@ -6,6 +6,7 @@ RANK = 2
 
 
 class Layers(coupling.Layers):
-    depths = (2, 4, 8)
+    depths = (4,)
     follows_linear = False
+    patience = 2
     hidden = 16
