@@ -172,14 +172,14 @@ class Search:
     def _race(self, leaders: list[Solution], resting: Solution | None = None) -> Solution:
         """Deepen each family's leader, the shallowest first, for as long as that wins and the family keeps up.
 
-        It keeps up if it is the best of all, or near the best that any family had at its depth.
+        It keeps up if it is the best of all, can go deeper than that one, or is near the best that any had at its depth.
         """
         seen, running = list(leaders), [one for one in leaders if one is not resting]
         while running and not self._explains(best := self._best(leaders)):
             one = running.pop(min(range(len(running)), key=lambda i: (running[i].form.depth, running[i].cost)))
             pace = min(other.cost for other in seen if other.form.depth <= one.form.depth)
-            has_rival_deeper = any(depth > one.form.depth for depth in self._depths(best.form.kind))
-            keeps_up = one is best or (has_rival_deeper and one.cost < pace + SEARCH.near * self.latents)
+            can_outgrow = self._depths(one.form.kind)[-1] > self._depths(best.form.kind)[-1]
+            keeps_up = one is best or can_outgrow or one.cost < pace + SEARCH.near * self.latents
             if keeps_up and (form := self._deeper(one.form)):
                 winner = self._best([one, *self.batch(form, one)])
                 leaders = [winner if other is one else other for other in leaders]

@@ -48,6 +48,8 @@ class AutoencoderSettings:
     """The autoencoder is chosen if it leaves less than this share of what as many linear components leave."""
     worth: float = 2.0
     """A latent must divide the held-out error by this. A true one divides it by 5 or more, and a needless one by 1.3."""
+    least_share: float = 0.005
+    """No latent is added to a code that leaves less of the variance. That little can be the networks' own error."""
     neighbours: int = 10
     """By which a surface's dimension is guessed. More would span its curves, and fewer would measure the noise."""
     steps: int = 2500
@@ -149,23 +151,23 @@ def fit(context: Context) -> Autoencoder | None:
         return max(errors.mean().item() - noise, noise / 4)
 
     @cache
-    def error(count: int) -> float:
-        return beyond_noise(
-            trained(sample, count, math.ceil(options.effort * AUTOENCODER.trial_steps)).errors(held_out)
-        )
+    def networks(count: int, steps: int) -> Networks:
+        return trained(sample, count, math.ceil(options.effort * steps))
 
-    def is_chosen(left: float, count: int) -> bool:
-        return left < AUTOENCODER.most_left * beyond_noise(held_out[count:].square().sum(0))
+    def error(count: int, steps: int) -> float:
+        return beyond_noise(networks(count, steps).errors(held_out))
 
-    before = context.previous and context.previous.reduce
-    is_settled = options.latents != "auto" or (isinstance(before, Autoencoder) and before.latents == guess)
-    latents = guess if is_settled else _count(error, guess, least)
-    if not is_settled and not is_chosen(error(latents) / AUTOENCODER.worth, latents):
+    def most_error(count: int) -> float:
+        return AUTOENCODER.most_left * beyond_noise(held_out[count:].square().sum(0))
+
+    before, latents = context.previous and context.previous.reduce, guess
+    if options.latents == "auto" and not (isinstance(before, Autoencoder) and before.latents == guess):
+        if error(guess, AUTOENCODER.trial_steps) > AUTOENCODER.worth * most_error(guess):
+            return None
+        latents = _count(error, guess, least, AUTOENCODER.least_share * variances.sum())
+    if error(latents, AUTOENCODER.steps) > most_error(latents):
         return None
-    networks = trained(sample, latents, math.ceil(options.effort * AUTOENCODER.steps))
-    if not is_chosen(beyond_noise(networks.errors(held_out)), latents):
-        return None
-    return _completed(principal, sizes, networks, domains, context)
+    return _completed(principal, sizes, networks(latents, AUTOENCODER.steps), domains, context)
 
 
 def dimension(points: np.ndarray) -> float:
@@ -180,13 +182,18 @@ def dimension(points: np.ndarray) -> float:
     return float(1 / np.log(distances[:, -1:] / distances[:, :-1]).mean().clip(min=1e-3))
 
 
-def _count(error: Callable[[int], float], guess: int, least: int) -> int:
-    """From the guess, add latents while each is worth it. If none was, drop those that are not."""
-    count = guess
-    while count < AUTOENCODER.most_latents and error(count) > AUTOENCODER.worth * error(count + 1):
-        count += 1
-    while least < count <= guess and error(count - 1) < AUTOENCODER.worth * error(count):
+def _count(error: Callable[[int, int], float], guess: int, least: int, faintest: float) -> int:
+    """From the guess, drop latents that are not worth their place. If there are none, add those that are.
+
+    A short training can leave a fold, which one more latent would hide. So a code is trained in full before it grows.
+    """
+    count, short = guess, AUTOENCODER.trial_steps
+    while count > least and error(count - 1, short) < AUTOENCODER.worth * error(count, short):
         count -= 1
+    while guess <= count < AUTOENCODER.most_latents:
+        if (left := error(count, AUTOENCODER.steps)) < faintest or left < AUTOENCODER.worth * error(count + 1, short):
+            break
+        count += 1
     return count
 
 

@@ -84,12 +84,10 @@ def fit(context: Context) -> Causal | Independent | None:
 
     slowness = float((np.array([[len(y)] for y in samples]) / rows).mean(0).max())
     # A flow that sought independent latents has already made the domains nearly Gaussian, so it shows their targets.
-    if (
-        isinstance(rival, FittedFlow)
-        and not forced
-        and not _are_few(fit_mechanisms(context, rival, slowness).mechanisms.hit)
-    ):
-        return None
+    if isinstance(rival, FittedFlow) and not forced:
+        hit = fit_mechanisms(context, rival, slowness).mechanisms.hit
+        if hit.any(0).sum() < 2 or not _are_few(hit):
+            return None
     fits = [fit_mechanisms(context, None, slowness)]
     if dependence(list(map(whitened, samples)), rows).is_clear():
         last = context.previous and context.previous.unmix
@@ -102,7 +100,8 @@ def fit(context: Context) -> Causal | Independent | None:
     if forced or (better and found.confidence.max(initial=0) > SURE):
         return Causal(*found)
     # With no sure edge, single targets still fix a rotation that the unmix step had to leave open.
-    return Independent(found.mechanisms) if better and hit.sum(1).max() == 1 and not context.expects_graph else None
+    are_single = hit.sum(1).max() == 1 and hit.any(0).sum() >= rival.changing
+    return Independent(found.mechanisms) if better and are_single and not context.expects_graph else None
 
 
 def _are_few(hit: np.ndarray) -> bool:

@@ -122,9 +122,12 @@ def fit(context: Context) -> SparseShifts | None:
     shifts = find_shifts([domain.map(unmix.forward) for domain in components], unmix.changing)
     if shifts is not None and _are_the_axes(shifts):
         return None
-    # A flow also curves to fit the noise. If the lines are clearer without it, it is left out.
+    # A flow also curves to fit the noise. If the lines are clearer without it, it is left out. Without measured
+    # noise its curves are real, and a sharply kinked mixer lines up the domains' means by itself.
+    if unmix.is_linear or not reduce.noisy:
+        return shifts
     linear = LeadingComponents(reduce.latents, len(reduce.noise))
-    straight = None if unmix.is_linear else find_shifts([one.map(linear.forward) for one in components], unmix.changing)
+    straight = find_shifts([one.map(linear.forward) for one in components], unmix.changing)
     if straight is None or (shifts is not None and shifts.evidence >= straight.evidence):
         return shifts
     straight.unmixing = linear
