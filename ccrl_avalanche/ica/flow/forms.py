@@ -1,5 +1,6 @@
 """The architectures that a flow can have."""
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -21,3 +22,9 @@ class Form(NamedTuple):
 
 def build(form: Form, generator: torch.Generator | None = None) -> Stack:
     return KINDS[form.kind](form.depth, form.width, generator)
+
+
+@cache
+def blank(form: Form) -> Stack:
+    """A shared stack, for running weights that are kept elsewhere."""
+    return build(form, torch.Generator())

@@ -17,7 +17,7 @@ from torch import Tensor
 from ccrl_avalanche.ica.dependence import dependence, whitened
 from ccrl_avalanche.ica.flow import schedule
 from ccrl_avalanche.ica.flow.descent import descend, is_large
-from ccrl_avalanche.ica.flow.forms import KINDS, Form, build
+from ccrl_avalanche.ica.flow.forms import KINDS, Form, blank, build
 from ccrl_avalanche.ica.flow.joint import JointObjective
 from ccrl_avalanche.ica.flow.objective import Objective
 from ccrl_avalanche.ica.flow.prior import SHAPE_SIZE
@@ -135,9 +135,9 @@ class Search:
 
     def _dependence(self, solution: Solution, domains: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         """Of each changing output on the others, with its standard error. Where none changes, of every output."""
-        stack, width = build(solution.form, torch.Generator()), solution.form.width
-        blocks = stack.split(solution.weights[None, : sum(stack.sizes), None])
-        outputs = [stack.run(blocks, rows[:width])[0][0].T.nan_to_num(0, 0, 0).cpu().numpy() for rows in domains]
+        stack, width = blank(solution.form), solution.form.width
+        runs = (stack.forward_with(solution.weights[: sum(stack.sizes)], rows[:width].T) for rows in domains)
+        outputs = [z.nan_to_num(0, 0, 0).cpu().numpy() for z, _ in runs]
         rows = np.outer([len(z) / self.sample.slowness for z in outputs], np.ones(width))
         excess, error = dependence(list(map(whitened, outputs)) if self.joint else outputs, rows).of_each()
         judged = (solution.changes | ~solution.changes.any()).cpu().numpy()
@@ -172,7 +172,8 @@ class Search:
     def _race(self, leaders: list[Solution], resting: Solution | None = None) -> Solution:
         """Deepen each family's leader, the shallowest first, for as long as that wins and the family keeps up.
 
-        It keeps up if it is the best of all, can go deeper than that one, or is near the best that any had at its depth.
+        It keeps up if it is the best of all, can go deeper than that one, or is near the best that any had at its
+        depth.
         """
         seen, running = list(leaders), [one for one in leaders if one is not resting]
         while running and not self._explains(best := self._best(leaders)):

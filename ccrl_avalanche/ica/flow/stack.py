@@ -25,7 +25,8 @@ Factors = dict[str, tuple[Tensor, ...]]
 
 
 class Stack(Transform):
-    """A new stack is linear. A kind of layer is a subclass that writes the seven methods that follow the constructor."""
+    """A new stack is linear. A kind of layer is a subclass that writes the seven methods that follow the
+    constructor."""
 
     depths: ClassVar[tuple[int, ...]]
     """The depths that the search tries, in order."""
@@ -117,17 +118,25 @@ class Stack(Transform):
         return z, torch.cat(slopes, 1).log().sum(1), torch.linalg.slogdet(blocks["matrix"][..., 0]).logabsdet
 
     def forward(self, inputs: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        z, nonlinear_log_det, matrix_log_dets = self.run(self.split(self.weights[None, :, None]), inputs.T)
-        return z[0].T, nonlinear_log_det[0] + matrix_log_dets.sum()
+        return self.forward_with(self.weights, inputs)
 
     def inverse(self, inputs: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        blocks = self.split(self.weights[None, :, None])
+        x = self.inverse_with(self.weights, inputs)
+        return x, -self.forward(x)[1]
+
+    def forward_with(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """One start's outputs and log-determinants, for x of (rows, width)."""
+        z, nonlinear_log_det, matrix_log_dets = self.run(self.split(weights[None, :, None]), x.T)
+        return z[0].T, nonlinear_log_det[0] + matrix_log_dets.sum()
+
+    def inverse_with(self, weights: Tensor, z: Tensor) -> Tensor:
+        blocks = self.split(weights[None, :, None])
         matrices = blocks["matrix"][0, ..., 0]
-        z = torch.linalg.solve(matrices[-1], inputs.T)[None]
+        z = torch.linalg.solve(matrices[-1], z.T)[None]
         for layer in reversed(range(self.depth)):
             z = self.invert_nonlinearity(blocks, layer, z)
             z = torch.linalg.solve(matrices[layer], z - blocks["bias"][:, layer])
-        return z[0].T, -self.forward(z[0].T)[1]
+        return z[0].T
 
 
 def by_layer(matrices: Tensor) -> tuple[Tensor, ...]:

@@ -47,7 +47,8 @@ class AutoencoderSettings:
     most_left: float = 0.35
     """The autoencoder is chosen if it leaves less than this share of what as many linear components leave."""
     worth: float = 2.0
-    """A latent must divide the held-out error by this. A true one divides it by 5 or more, and a needless one by 1.3."""
+    """A latent must divide the held-out error by this. A true one divides it by 5 or more, and a needless one by
+    1.3."""
     least_share: float = 0.005
     """No latent is added to a code that leaves less of the variance. That little can be the networks' own error."""
     neighbours: int = 10
@@ -67,7 +68,8 @@ AUTOENCODER = AutoencoderSettings()
 
 @dataclass(frozen=True)
 class Autoencoder(Reduce, tag="autoencoder"):
-    """y = encoder(sizes · principal(x)). The encoder's last layer whitens the code, and the decoder's first undoes that."""
+    """y = encoder(sizes · principal(x)). The encoder's last layer whitens the code, and the decoder's first undoes
+    that."""
 
     principal: Factors
     sizes: np.ndarray

@@ -18,9 +18,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from ccrl_avalanche.ica.context import Context
+from ccrl_avalanche.ica.flow.schedule import LATE_TURNS
 from ccrl_avalanche.ica.lines import Lines, find_lines
 from ccrl_avalanche.ica.rows import Split, thinned
-from ccrl_avalanche.ica.settings import ROWS
+from ccrl_avalanche.ica.settings import ROWS, SEARCH
 from ccrl_avalanche.ica.steps import Step, Structure
 
 RANK = 1
@@ -116,7 +117,7 @@ class SparseShifts(Structure, tag="sparse_shifts"):
 
 def fit(context: Context) -> SparseShifts | None:
     unmix, reduce = context.earlier.unmix, context.earlier.reduce
-    if unmix.changing < 2 or context.options.structure == "causal":
+    if unmix.changing < 2 or context.options.structure == "causal" or _was_settled(context):
         return None
     components = [domain.map(lambda side: thinned(side, ROWS.most_summarised)) for domain in context.components]
     shifts = find_shifts([domain.map(unmix.forward) for domain in components], unmix.changing)
@@ -132,6 +133,21 @@ def fit(context: Context) -> SparseShifts | None:
         return shifts
     straight.unmixing = linear
     return straight
+
+
+def _was_settled(context: Context) -> bool:
+    """Many domains have shown no lines, and have not grown enough since to be worth another look."""
+    previous, count = context.previous, len(context.raw)
+    if (
+        previous is None
+        or isinstance(previous.structure, SparseShifts)
+        or previous.unmix.changing != context.earlier.unmix.changing
+    ):
+        return False
+    known = previous.unmix.domains
+    return max(SEARCH.settled_domains, 3 * previous.unmix.changing) < known < count and not any(
+        known < turn <= count for turn in LATE_TURNS
+    )
 
 
 def find_shifts(domains: Sequence[Split], changing: int) -> SparseShifts | None:

@@ -11,12 +11,11 @@ from ccrl_avalanche.common.errors import TrainingError
 from ccrl_avalanche.evaluation.scores import unit
 from ccrl_avalanche.ica.context import Context
 from ccrl_avalanche.ica.dependence import dependence
-from ccrl_avalanche.ica.flow.forms import KINDS, Form, build
+from ccrl_avalanche.ica.flow.forms import KINDS, Form, blank
 from ccrl_avalanche.ica.flow.prior import SHAPE_SIZE, from_normal, neg_log_prob
 from ccrl_avalanche.ica.flow.sample import Sample
 from ccrl_avalanche.ica.flow.search import Search
 from ccrl_avalanche.ica.flow.selection import Candidate, Solution, guarded
-from ccrl_avalanche.ica.flow.stack import Stack
 from ccrl_avalanche.ica.representation import Representation
 from ccrl_avalanche.ica.rows import thinned
 from ccrl_avalanche.ica.settings import ROWS, SELECTION
@@ -74,8 +73,8 @@ class FittedFlow(Unmix, tag="flow"):
         return self.inputs(usual + (y - self.projection @ usual) @ np.linalg.pinv(self.projection).T)
 
     def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """f(x), and each row's log |det ∂f/∂x|."""
-        z, log_det = self._stack()(torch.tensor(x[:, : self.width]))
+        """f(x), and each row's log |det ∂f/∂x|. Double precision keeps a row's result free of its batch."""
+        z, log_det = blank(self.form).forward_with(torch.tensor(self.weights), torch.tensor(x[:, : self.width]))
         return np.hstack([z.numpy(), x[:, self.width :]]), log_det.numpy()
 
     def log_prob(self, x: np.ndarray, domains: np.ndarray) -> np.ndarray:
@@ -106,13 +105,8 @@ class FittedFlow(Unmix, tag="flow"):
         return {"flow_depth": self.depth, "flow_width": self.width, **kinds}
 
     def inputs(self, z: np.ndarray) -> np.ndarray:
-        return np.hstack([self._stack().inverse(torch.tensor(z[:, : self.width]))[0].numpy(), z[:, self.width :]])
-
-    def _stack(self) -> Stack:
-        """In double precision, so that a row's result does not depend on the batch that it is in."""
-        stack = build(self.form, torch.Generator()).double().requires_grad_(False)
-        stack.weights.copy_(torch.tensor(self.weights))
-        return stack
+        x = blank(self.form).inverse_with(torch.tensor(self.weights), torch.tensor(z[:, : self.width]))
+        return np.hstack([x.numpy(), z[:, self.width :]])
 
 
 def fit(context: Context) -> FittedFlow | None:
@@ -231,7 +225,7 @@ def warm_start(last: FittedFlow, context: Context) -> Candidate:
     width = last.width
     points = np.vstack([np.zeros(len(last.changes)), np.eye(width, len(last.changes))])
     images = torch.tensor(context.previous.before("unmix").encode(context.earlier.decode(points))[:, :width])
-    stack = build(last.form, torch.Generator())
+    stack = blank(last.form)
     blocks = stack.split(torch.tensor(last.weights)[None].double())
     first = blocks["matrix"][0, 0].clone()
     blocks["bias"][0, 0] += first @ images[0]
