@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from configparser import ConfigParser
 from pathlib import Path
 from typing import Any
 
@@ -28,63 +29,75 @@ FITS = {
     "noisy-linear": None,
     "inspect": "mixed_gauss[rows=1000]",
 }
-RUNS = {"refit-9": 9, "refit-90": 90}
+RUNS = {"refit-9": ("refit", "flow", 9), "refit-90": ("refit", "flow", 90), "gem": ("gem", "vae", 9)}
+"""Each is scored once, at the end. Every process has an empty cache, so GEM's time includes compiling."""
 
 
-def table(job: str, seed: int) -> tuple[Any, Any]:
-    """Rows to fit and rows to score. Today's code makes them for both sides."""
+def save_rows(job: str, seed: int, file: Path) -> None:
+    """Today's code makes them for both sides."""
     sys.path.append(str(HERE / "benchmarks" / "studies"))
     from plants import Plant, from_stream
 
-    return (
-        Plant().draw(seed) if (stream := FITS.get(job, "mixed_gauss")) is None else from_stream(stream, domains=9)(seed)
-    )
+    rows, test = (from_stream(stream, domains=9) if (stream := FITS[job]) else Plant().draw)(seed)
+    np.savez(file, x=rows.x, labels=rows.domain, test=test.x, true=test.causes, domain=test.domain)
 
 
-def measure(job: str, seed: int, folder: Path) -> dict[str, Any]:
-    """This runs on either side, so it uses only what both have. It saves the changing latents of the test rows."""
+def measure(job: str, seed: int, folder: Path) -> np.ndarray:
+    """This runs on either side, so it uses only what both have. It leaves the test rows' latents in `out`."""
     import ccrl_avalanche as ours
 
     logging.disable(logging.WARNING)
-    rows, model = np.load(folder / "rows.npz"), ours.ContinualICA(random_state=seed)
     if job in RUNS:
-        run, count = ours.run, RUNS[job]
-        options = {"domains": count, "score_at": [count], "plots": False, "progress": False, "seed": seed}
+        run, (strategy, kind, count) = ours.run, RUNS[job]
+        options: dict[str, Any] = {"domains": count, "score_at": [count], "plots": False, "progress": False}
         start = clocks()
-        run("refit", "mixed_gauss", "flow", out=folder / "run", **options)
-        seconds = clocks() - start
-        return {
-            "seconds": list(seconds),
-            "latents": ours.load_run(folder / "run").transform(rows["test"])[:, :2].tolist(),
-        }
+        run(strategy, "mixed_gauss", kind, seed=seed, out=folder / "out", **options)
+        return clocks() - start
+    rows, model, inspect = np.load(folder / "rows.npz"), ours.ContinualICA(random_state=seed), ours.inspect
     start = clocks()
-    model.fit(rows["x"], domain=rows["domain"])
-    if job == "inspect":
-        model.save(folder / "model")
-        inspect, start = ours.inspect, clocks()
-        inspect(folder / "model")
+    model.fit(rows["x"], domain=rows["labels"])
     seconds = clocks() - start
-    return {"seconds": list(seconds), "latents": model.transform(rows["test"])[:, : max(1, model.n_changing_)].tolist()}
+    model.save(folder / "out")
+    if job == "inspect":
+        start = clocks()
+        inspect(folder / "out")
+        seconds = clocks() - start
+    estimated = model.transform(rows["test"])[:, : max(1, model.n_changing_)]
+    np.savez(folder / "out" / "latents.npz", estimated=estimated, true=rows["true"], domain=rows["domain"])
+    return seconds
 
 
 def clocks() -> np.ndarray:
-    return np.array([time.perf_counter(), time.process_time()])
+    """The wall's, and the CPU's with that of any compiler."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def install(checkout: Path, folder: Path) -> None:
+    """So that a process with this folder first on its path finds that checkout's code and plugins."""
+    for package, source in FOLDERS.items():
+        (folder / package).symlink_to(checkout.resolve() / source)
+    (about := folder / "ccrl_bench-0.1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: ccrl-bench\nVersion: 0.1.0\n")
+    (setup := ConfigParser()).read(checkout / "setup.cfg")
+    groups = setup["options.entry_points"].items()
+    (about / "entry_points.txt").write_text("".join(f"[{group}]{lines}\n" for group, lines in groups))
 
 
 def on(checkout: Path, job: str, seed: int) -> tuple[float, float, float]:
-    """Seconds, CPU seconds and `mcc_within`."""
+    """Seconds, CPU seconds and `mcc_within`, by today's scoring."""
     from ccrl_avalanche.evaluation.scores import recovery
 
-    rows, test = table(job, seed)
     with tempfile.TemporaryDirectory() as name:
-        for package, source in FOLDERS.items():
-            Path(name, package).symlink_to(checkout.resolve() / source)
-        np.savez(Path(name, "rows.npz"), x=rows.x, domain=rows.domain, test=test.x)
+        install(checkout, folder := Path(name))
+        if job in FITS:
+            save_rows(job, seed, folder / "rows.npz")
         command = [sys.executable, __file__, name, job, "--seeds", str(seed), "--child"]
-        output = subprocess.run(command, env=os.environ | {"PYTHONPATH": name}, stdout=subprocess.PIPE, check=True)
-    found = json.loads(output.stdout.splitlines()[-1])
-    wall, cpu = found["seconds"]
-    return wall, cpu, float(recovery(np.array(found["latents"]), test.causes, test.domain).within.mean())
+        paths = {"PYTHONPATH": name, "XDG_CACHE_HOME": str(folder / "cache")}
+        output = subprocess.run(command, env=os.environ | paths, stdout=subprocess.PIPE, check=True)
+        found = np.load(folder / "out" / "latents.npz")
+        score = recovery(found["estimated"], found["true"], found["domain"]).within.mean()
+    wall, cpu = json.loads(output.stdout.splitlines()[-1])
+    return wall, cpu, float(score)
 
 
 def main() -> None:
@@ -95,7 +108,7 @@ def main() -> None:
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.child:
-        print(json.dumps(measure(given.jobs[0], given.seeds[0], given.checkout)))
+        print(json.dumps(measure(given.jobs[0], given.seeds[0], given.checkout).tolist()))
         return
     print("job seed | before: seconds, CPU seconds, mcc_within | now: the same")
     for job in given.jobs or [*FITS, *RUNS]:

@@ -2,10 +2,10 @@
 
     loss = log mean |decode(c + jitter · n) − y|² + pull · mean c² + gather · meanᵤ log det(covᵤ c + jitter²) / latents
 
-Here c = encode(y) is the code, n is standard normal and u is a domain. The pull keeps the codes together, and the jitter
-keeps apart those of unlike rows. Between them they lay the rows out smoothly, with no folds. The last term is what a
-Gaussian for each domain would cost. It straightens the layout, and leaves less for the flow to do. The first logarithm
-makes the balance the same however well the rows can be rebuilt.
+Here c = encode(y) is the code, n is standard normal and u is a domain. The pull keeps the codes together, and the
+jitter keeps apart those of unlike rows. Between them they lay the rows out smoothly, with no folds. The last term is
+what a Gaussian for each domain would cost. It straightens the layout, and leaves less for the flow to do. The first
+logarithm makes the balance the same however well the rows can be rebuilt.
 """
 
 import math
