@@ -20,6 +20,7 @@ nav:
       - Write a strategy, stream or model: guides/extending.md
       - Use Avalanche's own parts: guides/avalanche.md
       - Learn from your own tables: guides/own-data.md
+      - Learn from images: guides/images.md
       - Keep a model up to date: guides/updating.md
       - Find what changed: guides/drift.md
       - Find causes that act on each other: guides/causal.md
@@ -36,6 +37,7 @@ nav:
       - Noisy and dirty tables: results/own-data.md
       - Causal graphs: results/causal.md
       - Drift and faulty sensors: results/drift.md
+      - Images: results/images.md
       - The light tunnel: results/light-tunnel.md
       - The paper's claims: results/reproduction.md
       - Speed: results/speed.md

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from PIL import Image
 
 from ccrl_avalanche.common.errors import InputError
 
@@ -41,7 +42,7 @@ class Embedding:
         """From images of (height, width, 3) bytes, the network's pooled output."""
         prepare, network = _loaded(self)
         with torch.inference_mode():
-            pixels = prepare(images=[torch.tensor(one).permute(2, 0, 1) for one in images], return_tensors="pt")
+            pixels = prepare(images=list(map(Image.fromarray, images)), return_tensors="pt")
             outputs = network(pixel_values=pixels["pixel_values"])
         return outputs.pooler_output.flatten(1).float().numpy()
 
@@ -54,6 +55,7 @@ def _loaded(embedding: Embedding) -> tuple[Any, Any]:
         raise InputError(f"the network {name} is gone, or is no longer the one that this model was fitted with")
     transformers = _library("transformers")
     transformers.utils.logging.disable_progress_bar()
+    transformers.utils.logging.set_verbosity_error()  # it would list the weights of a head that we do not use
     safely = {"trust_remote_code": False, "local_files_only": True}
     try:
         prepare = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
@@ -79,7 +81,7 @@ class _FirstToken(torch.nn.Module):
 def _fetched(name: str, revision: str | None) -> Path:
     hub = _library("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(FILES), max_workers=1))
     except (OSError, ValueError) as error:
         raise InputError(f"{name} is no folder, and could not be fetched from the model hub: {error}") from error
 

@@ -5,7 +5,7 @@ and a function `fit(context)`. The choices are tried from the lowest rank up. Th
 Each later one sees the best so far as `context.simpler`, and returns None unless it explains the rows better.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -72,10 +72,9 @@ def _reduced(context: Context) -> Context:
     """The clean and reduce steps, with the moments carried through them."""
     context = _through("clean", context)
     clean = context.earlier.clean
-    sides = zip(
-        *(domain.moments() for domain in (context.raw if clean.kind == "table" else _few(context.raw))), strict=True
-    )
-    cleaned = [completed([moments.map(clean.forward) for moments in side]) for side in sides]
+    rows = context.raw if clean.kind == "table" else _few(context.raw)
+    sides = zip(*([moments.map(clean.forward) for moments in domain.moments()] for domain in rows), strict=True)
+    cleaned = list(map(completed, sides))
     context = _through("reduce", replace(context, moments=list(zip(*cleaned, strict=True))))
     context, reduce = context.with_components(), context.earlier.reduce
     if clean.kind != "table" or not reduce.is_linear:
@@ -85,10 +84,10 @@ def _reduced(context: Context) -> Context:
     )
 
 
-def _few(domains: Sequence[Split]) -> list[Split]:
+def _few(domains: Sequence[Split]) -> Iterator[Split]:
     """A signal's moments are as large as its rows, so they are taken from a bounded number."""
     most = max(FEWEST_ROWS, ROWS.most_of_signals // len(domains))
-    return [Split(thinned(one.fit, most), thinned(one.held_out, most // 4)).map(np.float64) for one in domains]
+    return (Split(thinned(one.fit, most), thinned(one.held_out, most // 4)).map(np.float64) for one in domains)
 
 
 def _without_stuck_columns(domains: Sequence[Split]) -> list[Split]:

@@ -15,13 +15,12 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def summarise(fitted: Representation, domains: Sequence[Split]) -> dict[str, Any]:
-    rows = [domain.sample(with_held_out=True) for domain in domains]
-    latents = list(map(fitted.encode, rows))
+    latents = [fitted.encode(domain.sample(with_held_out=True)) for domain in domains]
     evidence = estimate_stage([z[:, : fitted.unmix.changing] for z in latents], slowness=fitted.measures.slowness)
     # Inside domains: across them, any two things that shift would correlate.
-    drivers = np.zeros((latents[0].shape[1], rows[0].shape[1]))
-    for z, x in zip(latents, rows, strict=True) if fitted.clean.kind != "images" else ():
-        drivers += unit(z).T @ unit(np.nan_to_num(x)) / len(rows)
+    drivers = np.zeros((latents[0].shape[1], len(fitted.clean.centre)))
+    for z, domain in zip(latents, domains, strict=True) if fitted.clean.kind != "images" else ():
+        drivers += unit(z).T @ unit(np.nan_to_num(domain.sample(with_held_out=True))) / len(domains)
     drivers[:, list(fitted.clean.unused())] = 0
     held_out = (thinned(domain.held_out, ROWS.most_summarised) for domain in domains)
     losses = [-fitted.log_prob(x, np.full(len(x), u)).mean() for u, x in enumerate(held_out)]

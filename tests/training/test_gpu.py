@@ -38,3 +38,11 @@ def test_the_loss_and_its_gradient_equal_the_cpus():
         terms = model.to(device).loss_terms(*(tensor.to(device) for tensor in inputs))
         results.append(flat([terms, gradient(terms.mean(), model)]).cpu())
     assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("strategy", "model"), [("replay", "conv_vae"), ("gem", "conv_vae"), ("refit[effort=0.3]", "flow")])
+def test_images_are_learned_and_the_result_opens_on_the_cpu(strategy, model):
+    run = small_run(strategy, stream="sprites[pixels=16,rows=200,test_rows=50]", model=model, device="cuda")
+    assert 0 < run["mcc_within"] <= 1 and ("autoencoder_error" in run) == (model == "flow")
+    assert np.isfinite(run.encode(np.zeros((3, 768)))).all()

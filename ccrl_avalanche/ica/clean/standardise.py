@@ -9,8 +9,6 @@ import numpy as np
 from ccrl_avalanche.common.errors import InputError
 from ccrl_avalanche.ica.context import Context
 from ccrl_avalanche.ica.options import Kind
-from ccrl_avalanche.ica.rows import thinned
-from ccrl_avalanche.ica.settings import ROWS
 from ccrl_avalanche.ica.steps import Clean
 
 RANK = 0
@@ -22,7 +20,7 @@ DUPLICATE = 1 - 1e-10
 def fit(context: Context) -> Clean:
     kind = context.options.kind
     if kind == "signal" or kind == "images":
-        return OneScale([thinned(domain.fit, ROWS.most_summarised) for domain in context.raw], kind)
+        return OneScale([domain.fit for domain in context.raw], kind)
     return Standardise(context.samples())
 
 
