@@ -56,7 +56,8 @@ class Search:
         best = self._race(leaders)
         if self._explains(best) and self._explains(best := self._best([best, self._polished(best)])):
             return best
-        return self._best([self.evolve(best), best])
+        # A large flow's fresh starts never catch up with one that has grown layer by layer.
+        return self._best([self._polished(best) if is_large(len(best.weights)) else self.evolve(best), best])
 
     def onward(self, previous: Candidate) -> Solution:
         """Polish the previous solution. If that leaves something unexplained, other starts and forms challenge it."""
@@ -65,8 +66,7 @@ class Search:
         is_settled = self.sample.domains > SEARCH.settled_domains and not challengers
         if self._explains(best) or (is_settled and not self._misfits_a_domain(best)):
             return best
-        best = self.evolve(best)
-        if self._explains(best):
+        if self._explains(best := self.evolve(best)):
             return best
         others = [form for form in self._families() if form._replace(depth=best.form.depth) != best.form]
         for challenger in challengers:
