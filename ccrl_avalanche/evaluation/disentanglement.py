@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.special import entr
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import r2_score
 
 from ccrl_avalanche.evaluation.regression import halves
@@ -24,6 +23,8 @@ def dci(estimated: np.ndarray, true: np.ndarray) -> dict[str, float]:
 
     H is the entropy of the normalised importances, as a share of its largest possible value.
     """
+    from sklearn.ensemble import RandomForestRegressor  # slow to load, and every use of a model imports this file
+
     fit, held = (half[:FOREST_ROWS] for half in halves(len(true)))
     importance, explained = np.zeros((estimated.shape[1], true.shape[1])), np.zeros(true.shape[1])
     for j in np.flatnonzero(np.ptp(true[held], axis=0) > 0) if estimated.shape[1] else ():
