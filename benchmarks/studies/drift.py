@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from drift_oracle import oracle_miss
 from drift_plants import FAULTS, Running, broken
 from pages import markdown, replace_block
 from plants import Plant
@@ -171,11 +172,15 @@ def change_cases(plant: Plant, seed: int, segments: int = 8) -> dict[str, float]
     while len(levels) < segments:
         step = running.shift(2)
         levels.append(levels[-1] + (step if np.abs(levels[-1] + step).max() <= 2 else -step))
-    found = np.array(change_points(running.read(running.causes(0, lengths.sum(), np.repeat(levels, lengths, 0)))))
-    misses = np.abs(found[:, None] - lengths.cumsum()[:-1]) / np.minimum(lengths[:-1], lengths[1:])
+    path, cuts, shorter = np.repeat(levels, lengths, 0), lengths.cumsum()[:-1], np.minimum(lengths[:-1], lengths[1:])
+    found = np.array(change_points(x := running.read(causes := running.causes(0, len(path), path))))
+    misses, allowed = np.abs(found[:, None] - cuts) / shorter, (0.02 * shorter).astype(int)
     steady = change_points(running.read(running.causes(0, lengths.sum())))
     return {
         "placed": (misses <= 0.02).any(0).mean(),
+        "oracle": np.mean(
+            [oracle_miss(running, x, causes, path, cut, n) <= n for cut, n in zip(cuts, allowed, strict=True)]
+        ),
         "found": (misses <= 0.2).any(0).mean(),
         "extra": len(found) >= segments,
         "steady": bool(steady),
@@ -184,7 +189,12 @@ def change_cases(plant: Plant, seed: int, segments: int = 8) -> dict[str, float]
 
 def study_changes(seeds: range = range(10)) -> str:
     cases = pd.DataFrame(key | change_cases(plant, seed) for key, plant in plants() for seed in seeds)
-    titles = {"placed": "within 2%", "found": "within 20%", "extra": "series with too many cuts"}
+    titles = {
+        "placed": "within 2%",
+        "oracle": "the oracle",
+        "found": "within 20%",
+        "extra": "series with too many cuts",
+    }
     return shares(cases, titles | {"steady": "steady series that are cut"})
 
 

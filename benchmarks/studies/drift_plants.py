@@ -39,9 +39,12 @@ class Running:
         """`moved` is in deviations of that domain."""
         return (self.standard(rows) + moved) * self.scales[domain] + self.means[domain]
 
-    def read(self, causes: np.ndarray) -> np.ndarray:
+    def signal(self, causes: np.ndarray) -> np.ndarray:
         x, bend = causes @ self.mixing, self.plant.saturation
-        x = np.tanh(bend * x) / bend if bend else x
+        return np.tanh(bend * x) / bend if bend else x
+
+    def read(self, causes: np.ndarray) -> np.ndarray:
+        x = self.signal(causes)
         return (x + self.noise * self.rng.normal(size=x.shape)) * self.units + self.zeros
 
     def history(self) -> tuple[np.ndarray, np.ndarray]:

@@ -3,18 +3,20 @@
 The columns are first turned into a few slow features (Wiskott and Sejnowski, 2002), since a step is slow. Too many cuts
 are then proposed, and the weakest is dropped until all pass a test. The test allows for time order, which is measured
 inside the segments that are left. Measured across a step, it would explain the step away.
+
+In slow rows a step also shows as one jump, which tells where it is far better than the means do. So the cuts that
+nearly pass are placed and tested again, on what each row adds to the last few.
 """
 
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigh
+from scipy.linalg import eigh, solve_toeplitz
 from scipy.stats import chi2
 
 from ccrl_avalanche.data.stream import MOST_DOMAINS
 from ccrl_avalanche.ica.gaps import MOST_DIRECTIONS, ROWS_A_DIRECTION, gaussian_despite_gaps
-from ccrl_avalanche.ica.monitor.series import persistence
 from ccrl_avalanche.ica.rows import thinned
 from ccrl_avalanche.ica.screening import wild_cells
 from ccrl_avalanche.ica.settings import ROWS
@@ -26,6 +28,14 @@ FEATURES = 8, 3
 """Slow features of the rows, for levels, and of the sizes of their steps, for spreads. More would dilute the test."""
 LEVEL = 0.005
 """The chance of a false cut, if each stretch of the shortest length were one test."""
+NEARLY = 0.6
+"""The share of the limit that a cut must reach by its means alone, so that no spike makes one."""
+STRICTER = 1.4
+"""Times the limit, once the jump counts too. Every row is then a test, and curved sensors jump more than a Gaussian."""
+LAGS = 3
+"""Rows that predict the next. One is too few where a sensor's noise lies over a slow cause."""
+REACH = SHORTEST // 3
+"""Rows. A cut goes where its expected squared miss is least, and a miss beyond this counts no more than one of this."""
 FENCE = 5.0
 """Deviations of a step at which its size is clipped, so that one jump is no change of spread."""
 
@@ -38,13 +48,11 @@ def change_points(x: np.ndarray) -> list[int]:
     sizes = np.abs(steps / steps.std(0).clip(min=1e-12)).clip(max=FENCE)
     series = np.hstack([_slowest(y, 1, FEATURES[0]), _slowest(sizes, 2, FEATURES[1])])
     limit = chi2.isf(LEVEL * SHORTEST / len(x), series.shape[1])
-    edges = _pruned(series, [0, *_proposed(series, limit), len(x)], limit)
-    for _ in range(2):  # a cut that moves may leave a neighbour with nothing to mark
-        kept = persistence(np.concatenate([series[a:b] - series[a:b].mean(0) for a, b in pairwise(edges)]))
-        for i in range(1, len(edges) - 1):
-            start = edges[i - 1]
-            edges[i] = start + _placed(series[start : edges[i + 1]], edges[i] - start, kept)
-        edges = _pruned(series, edges, limit)
+    edges = _pruned(series, [0, *_proposed(series, limit), len(x)], NEARLY * limit)
+    while len(edges) > 2:
+        before, edges = len(edges), _confirmed(series, edges, STRICTER * limit)
+        if len(edges) == before:
+            break
     return edges[1:-1]
 
 
@@ -120,17 +128,56 @@ def _pruned(series: np.ndarray, edges: list[int], limit: float) -> list[int]:
     return edges
 
 
-def _placed(series: np.ndarray, cut: int, kept: np.ndarray) -> int:
-    """The likeliest place for one step, where each row keeps the share φ of the last one's distance from its level.
+def _confirmed(series: np.ndarray, edges: list[int], limit: float) -> list[int]:
+    """Move each cut to its best place, and drop the weakest until all pass."""
+    edges, (innovations, response) = list(edges), _whitened(series, edges)
+    parts = [innovations[a + LAGS : b] for a, b in pairwise(edges)]
+    tau = slowness(list(map(Blocks.of, parts)), np.array([one.var(0) for one in parts]), doubt=0)  # what LAGS miss
 
-    The innovation sₜ − φ sₜ₋₁ has the mean (1 − φ) a before a step from a to b, (1 − φ) b after it, and b − φ a at it.
+    def placed(i: int) -> float:
+        start = edges[i - 1]
+        scores = _step_scores(innovations[start : edges[i + 1]], response)
+        best = scores[scores.sum(1).argmax()] / tau
+        total = scores @ (1 - 1 / best.clip(min=1))  # chance alone gives a feature 1, and would only shake the place
+        near = np.convolve(np.exp((total - total.max()) / 2), 1 - np.linspace(-1, 1, 2 * REACH + 1) ** 2)
+        edges[i] = start + SHORTEST + int(near[REACH:-REACH].argmax())
+        return float(best.sum())
+
+    scores = [placed(i) for i in range(1, len(edges) - 1)]
+    while scores and min(scores) <= limit:
+        weakest = int(np.argmin(scores))
+        del scores[weakest], edges[weakest + 1]
+        for i in range(max(0, weakest - 1), min(len(scores), weakest + 1)):
+            scores[i] = placed(i + 1)
+    return edges
+
+
+def _whitened(series: np.ndarray, edges: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Innovations uₜ = Σⱼ fⱼ sₜ₋ⱼ with a variance of 1, and Dⱼ = f₀ + … + fⱼ, which a step of 1 adds j rows later.
+
+    The features are first turned so that, inside segments, neither they nor their differences correlate. Each then
+    has an autoregression of its own, from the equations of Yule and Walker.
     """
-    first, second = series[:cut].mean(0), series[cut:].mean(0)
-    innovations = series[1:] - kept * series[:-1]
-    early, late, jump = (
-        np.square(innovations - mean) for mean in ((1 - kept) * first, (1 - kept) * second, second - kept * first)
-    )
-    weights = 1 / ((early[: cut - 1].sum(0) + late[cut:].sum(0)) / len(innovations) + 1e-12)
-    early, late, jump = (cost @ weights for cost in (early, late, jump))
-    costs = early.cumsum() - early + jump - late.cumsum()
-    return SHORTEST + int(costs[SHORTEST - 1 : len(series) - SHORTEST].argmin())
+    inside = np.concatenate([series[a:b] - series[a:b].mean(0) for a, b in pairwise(edges)])
+    steps, floor = np.diff(inside, axis=0), 1e-9 * np.eye(series.shape[1])
+    axes = eigh(inside.T @ inside + floor, steps.T @ steps + floor)[1]
+    inside, padded = inside @ axes, np.pad(series @ axes, ((LAGS, 0), (0, 0)), "edge")
+    covariances = np.array([(inside[j:] * inside[: len(inside) - j]).sum(0) for j in range(LAGS + 1)]) / len(inside)
+    covariances[0] += 1e-6 / len(inside)  # a feature may be constant inside segments
+    filters = np.array([np.r_[1, -solve_toeplitz(one[:-1], one[1:])] for one in covariances.T]).T
+    filters /= np.sqrt((filters * covariances).sum(0))
+    return sum(one * padded[LAGS - j : len(padded) - j] for j, one in enumerate(filters)), filters.cumsum(0)
+
+
+def _step_scores(innovations: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """χ² of a step at each place from `SHORTEST` on, (places, features).
+
+    With d what the step adds to each innovation, and both centred, it is (d · u)² / (d · d), over the variance of u.
+    """
+    u = innovations[LAGS:] - innovations[LAGS:].mean(0)  # the first few still hold the step before
+    places = np.arange(SHORTEST, len(innovations) - SHORTEST + 1) - LAGS
+    early, late, after = response[:-1], response[-1], (len(u) - LAGS - places)[:, None]
+    products = sum(one * u[places + j] for j, one in enumerate(early)) - late * u.cumsum(0)[places + LAGS - 1]
+    squares = np.square(early).sum(0) + after * late**2 - np.square(early.sum(0) + after * late) / len(u)
+    scores = np.square(products) / squares
+    return scores / (u.var(0) - scores.max(0) / len(u)).clip(min=1)

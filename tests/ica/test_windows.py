@@ -65,3 +65,10 @@ def test_steps_are_found_and_a_steady_series_is_left_whole():
     np.testing.assert_allclose(np.cumsum(lengths), [250, 530, len(TIMES)], atol=5)
     slow = Running(Plant(8, 3, 2, 1, noise=0.2, persistence=0.9), 200)
     assert change_points(slow.read(slow.causes(0, 5000))) == []
+
+
+def test_a_step_in_slow_rows_is_placed_by_its_jump_and_a_spike_is_no_step():
+    plant = Running(Plant(20, 3, 2, 1, noise=0.2, persistence=0.9), 200)
+    levels = np.repeat([[0, 0, 0], [2, 0, 0], [2, 2, 0], [0, 2, 0]], 500, 0)
+    levels[250, 2] = 4
+    np.testing.assert_allclose(change_points(plant.read(plant.causes(0, 2000, levels))), [500, 1000, 1500], atol=2)
