@@ -11,6 +11,10 @@ from helpers import ROOT, cli
 from plants import Plant
 
 from ccrl_avalanche import ContinualICA, InputError
+from ccrl_avalanche.ica.moments import Moments
+from ccrl_avalanche.ica.monitor.effects import _leak
+from ccrl_avalanche.ica.monitor.responses import Responses
+from ccrl_avalanche.ica.time_order import Blocks
 
 NAMES = ["<b>flow$", *"bcdefghijkl"]
 
@@ -64,6 +68,44 @@ def test_aligned_rows_are_what_the_same_disturbances_give_in_the_other_domain():
     error = (model.align(source, like=4) - expected) / expected.std()
     assert np.sqrt(np.nanmean(error**2)) < 0.2 * np.sqrt(np.nanmean(((source - expected) / expected.std()) ** 2))
     assert error.isna().to_numpy().sum() == 1
+
+
+def test_a_slow_batch_that_no_test_tells_from_a_known_domain_is_still_moved():
+    plant, model = running(0.9)
+    standard = plant.standard(300)
+    moved = (standard - standard.mean(0) + [0, 0.8, 0, 0]) * plant.scales[1] + plant.means[1]
+    x = pd.DataFrame(plant.read(moved), columns=NAMES)
+    assert not model.drift(x).is_new
+    assert model.drift(model.align(x, like=1), since=1).latents["shift"][:2].abs().max() < 0.1
+
+
+@pytest.mark.parametrize("persistence", [0, 0.9])
+def test_aligning_says_when_slow_rows_leave_its_direction_in_doubt(persistence, caplog):
+    plant, model = running(persistence)
+    model.align(read(plant, 0, np.array([2, 0, 0, 0])), like=0)
+    assert ("may also move the unchanging causes" in caplog.text) == bool(persistence)
+
+
+def test_quick_movements_mend_a_direction_that_leaks_into_an_unchanging_cause():
+    plant = Running(Plant(3, 3, 2, 100, 700, persistence=0.9), 200)
+    causes = [plant.causes(u, 700) for u in range(100)]
+    leaking = np.array([[0.1], [-0.1], [1]])
+    leak = _leak(list(map(Moments.of, causes)), list(map(Blocks.of, causes)), np.eye(3)[:, :2], leaking)
+    np.testing.assert_allclose(leak[:, 2], [0.1, -0.1], atol=0.03)
+
+
+def test_the_curves_of_saturating_sensors_predict_cells_and_moves_far_from_the_known_rows():
+    plant = Running(Plant(12, 3, 2, 4, 200, 0.1, saturation=0.7), 200)
+    y = (plant.history()[0] - plant.zeros) / plant.units
+    responses, near, far = Responses.of(y, 3), plant.causes(0, 300), np.array([1.5, 0, 0])
+    x = (plant.read(near + far) - plant.zeros) / plant.units
+    x[::7, 0] = np.nan
+    residuals, deviations = responses.residuals(None, x)
+    assert np.isnan(residuals).sum() == np.isnan(x).sum()
+    assert np.nanstd(residuals / deviations) == pytest.approx(1, abs=0.15)
+    move = plant.signal(near) - plant.signal(near + far)
+    straight = np.tile(-far @ plant.mixing * (1 - np.square(0.7 * y)).mean(0), (300, 1))
+    assert np.square(straight + responses.bend(x, straight) - move).mean() < 0.2 * np.square(straight - move).mean()
 
 
 def test_aligning_says_when_it_extrapolates(caplog):

@@ -10,8 +10,9 @@ from ccrl_avalanche.common.state import Stateful
 from ccrl_avalanche.ica.context import Context
 from ccrl_avalanche.ica.learner import Learner
 from ccrl_avalanche.ica.memory import recall
-from ccrl_avalanche.ica.moments import Moments
+from ccrl_avalanche.ica.monitor.effects import effects_of
 from ccrl_avalanche.ica.monitor.profiles import FLOOR, Profile
+from ccrl_avalanche.ica.monitor.responses import Responses
 from ccrl_avalanche.ica.monitor.sensors import Sensors
 from ccrl_avalanche.ica.options import Options
 from ccrl_avalanche.ica.representation import Representation
@@ -61,8 +62,9 @@ class Baseline(Stateful, tag="baseline"):
         changing, cleaned = [z[:, : fitted.unmix.changing] for z in latents], list(map(fitted.clean.forward, rows))
         components, z = np.concatenate(list(map(fitted.reduce.forward, cleaned))), np.concatenate(changing)
         reader = np.linalg.lstsq(components - components.mean(0), z - z.mean(0), rcond=1e-6)[0]
-        effects = None if _bends(fitted, np.concatenate(latents)) else _effects(fitted, domains, reader)
-        return cls(profiles, slowness, Sensors.of(fitted.reduce, cleaned, reader), ties, lacking, effects)
+        sensors = Sensors.of(fitted.reduce, cleaned, reader)
+        by_flow = not isinstance(sensors.prediction, Responses) and _bends(fitted, np.concatenate(latents))
+        return cls(profiles, slowness, sensors, ties, lacking, None if by_flow else effects_of(fitted, domains, reader))
 
 
 def drawn_latents(fitted: Representation, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,15 +86,6 @@ def _bends(fitted: Representation, z: np.ndarray) -> bool:
     z = thinned(z, ROWS.most_summarised)
     y, terms = fitted.clean.forward(fitted.decode(z)), np.column_stack([z, np.ones(len(z))])
     return bool((y - terms @ np.linalg.lstsq(terms, y)[0]).var(0).mean() > MOST_BEND)
-
-
-def _effects(fitted: Representation, domains: list[Split], reader: np.ndarray) -> np.ndarray:
-    """The regression of the rows on the changing latents, over all domains. No other cause goes with them there."""
-    encode = fitted.before("unmix").encode
-    root = Moments.pooled([(fit + held_out).map(encode) for fit, held_out in map(Split.moments, domains)]).root
-    slopes = np.linalg.lstsq(root @ reader, root)[0]
-    images = fitted.before("unmix").decode(np.vstack([np.zeros(root.shape[1]), slopes]))
-    return np.nan_to_num(images[1:] - images[0])
 
 
 def _from_all_rows(profile: Profile, fitted: Representation, domain: Split, z: np.ndarray) -> Profile:

@@ -16,6 +16,7 @@ import numpy as np
 from ccrl_avalanche.common.state import Stateful
 from ccrl_avalanche.ica.gaps import MOST_DIRECTIONS, Gaussian
 from ccrl_avalanche.ica.moments import Moments, shortened
+from ccrl_avalanche.ica.monitor.responses import LEAST_NOISE
 from ccrl_avalanche.ica.oddities import FEWEST_SPARE
 from ccrl_avalanche.ica.settings import ROWS
 from ccrl_avalanche.ica.steps import Reduce
@@ -30,8 +31,6 @@ LEVELS_OFF = 3.0
 """Deviations of a latent at which the curve flattens, since a polynomial runs wild beyond its rows."""
 RIDGE = 1e-3
 """Of a term's variance. It steadies terms that the known domains do not tell apart."""
-LEAST_NOISE = 1e-4
-"""No column is predicted to better than a hundredth of its deviation, so that rounding is never a fault."""
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy.stats import norm
 
 from ccrl_avalanche.common.state import Stateful
 from ccrl_avalanche.ica.monitor.prediction import Prediction, has_spare, readers
+from ccrl_avalanche.ica.monitor.responses import Responses
 from ccrl_avalanche.ica.monitor.series import present_mean
 from ccrl_avalanche.ica.monitor.signs import SIGNS, Signs, signs_of
 from ccrl_avalanche.ica.monitor.usual import Usual
+from ccrl_avalanche.ica.oddities import FEWEST_SPARE
 from ccrl_avalanche.ica.rows import thinned
 from ccrl_avalanche.ica.settings import ROWS
 from ccrl_avalanche.ica.steps import Reduce
@@ -25,11 +28,22 @@ FOLDS = 8
 """Groups of domains that are left out in turn. Each costs a regression."""
 MOST_ROWS = 4 * ROWS.most_summarised
 """Of all domains together, for one regression, or of a batch. With more, `LEAST_DOUBT` would outweigh sampling."""
+LEAST_GAIN = 0.02
+"""In the mean log variance of held-out residuals. A costlier prediction must gain this much."""
+FLATTERY = 0.1
+"""By so much the sensors' own curves may lose to a polynomial and still be chosen. The polynomial's t has seen the cell
+that it predicts, and it holds less well beyond its rows."""
+SPARE_WORTH = 0.25
+"""Over the number of spare columns, what a further cause must gain. It uses one up, so faults look more alike."""
+MOST_CAUSES = 16
+"""Behind the sensors' own curves. Each row then takes a solve of this size."""
 LEAST_DOUBT = (0.02, 0.02, 0.04)
 """Added to each sign's standard error, however many rows there are. So an offset under about 0.08 deviations, a gain
 within 8% of 1, and noise that has grown by under 8% are no faults."""
 MOST_RIVALS = 3
 """The columns that depart most are tried as the culprit, up to this many by each measure."""
+GROSS = 3.0
+"""Deviations over all domains. The column that is furthest past this is tried too, since it spoils every score."""
 RIVAL = 0.6
 """The share of the limit that a column must reach to be the culprit, once another has passed it."""
 OWN_WEIGHT = 0.3
@@ -71,7 +85,7 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class Sensors(Stateful, tag="sensors"):
-    prediction: Prediction
+    prediction: Prediction | Responses
     usual: Usual
     locator: np.ndarray
     """From the components to the changing latents, whitened inside domains."""
@@ -91,27 +105,34 @@ class Sensors(Stateful, tag="sensors"):
         covariance = inside.T @ inside / len(inside) + 1e-9 * np.eye(changing.shape[1])
         locator = changing @ np.linalg.inv(np.linalg.cholesky(covariance)).T
 
-        def fitted(rows: Sequence[np.ndarray], reader: np.ndarray, free: np.ndarray) -> Prediction:
-            return Prediction.of(reduce, thinned(np.concatenate(rows), MOST_ROWS), reader, free)
+        def pooled(rows: Sequence[np.ndarray], most: int = MOST_ROWS) -> np.ndarray:
+            return thinned(np.concatenate(rows), most)
 
-        def loss(reader: np.ndarray) -> float:
-            """Of every fourth row, when the others are fitted."""
-            prediction = fitted([np.delete(y, np.s_[::4], 0) for y in filled], reader, changing)
-            residuals = prediction.residuals(reduce, thinned(np.concatenate([y[::4] for y in filled]), MOST_ROWS))[0]
-            return np.log(np.square(residuals).mean(0) + 1e-12).mean()
-
-        def calibrated(reader: np.ndarray, free: np.ndarray) -> Sensors:
-            whole, folds = fitted(filled, reader, free), range(min(FOLDS, count))
-            without = [fitted([y for u, y in enumerate(filled) if u % FOLDS != i], reader, free) for i in folds]
+        def calibrated(fit: Callable[[np.ndarray], Prediction | Responses], most: int, free: bool) -> Sensors:
+            whole, folds = fit(pooled(filled, most)), range(min(FOLDS, count))
+            without = [fit(pooled([y for u, y in enumerate(filled) if u % FOLDS != i], most)) for i in folds]
             seen = [signs_of(whole, reduce, y) for y in domains]
             left_out = [signs_of(without[u % FOLDS], reduce, y) for u, y in enumerate(domains)]
             usual = Usual.of(np.array([_place(one @ locator) for one in components]), seen, left_out)
-            return cls(whole, usual, locator, present_mean([one.spread for one in seen]), LOST[bool(free.size)])
+            return cls(whole, usual, locator, present_mean([one.spread for one in seen]), LOST[free])
+
+        rows, held_out = pooled([np.delete(y, np.s_[::4], 0) for y in filled]), pooled([y[::4] for y in filled])
+
+        def loss(prediction: Prediction | Responses) -> float:
+            return np.log(np.square(prediction.residuals(reduce, held_out)[0]).mean(0) + 1e-12).mean()
+
+        candidates = readers(changing, len(inside), rows.shape[1])
+        losses = [loss(Prediction.of(reduce, rows, reader, changing)) for reader in candidates]
+        if min(losses) < losses[0] - LEAST_GAIN:  # something is curved, and it may be the sensors themselves
+            responses, least = _best_responses(thinned(rows, MOST_ROWS // 2), changing.shape[1], loss)
+            if responses is not None and least < min(losses) + FLATTERY:
+                return calibrated(responses.refitted, MOST_ROWS // 2, True)
 
         # Where columns are scarce, freeing the causes can cost more precision than it gains.
-        reader = min(readers(changing, len(inside), filled[0].shape[1]), key=loss)
+        fit = partial(Prediction.of, reduce, reader=candidates[np.argmin(losses)])
         choices = [changing] if has_spare(reduce) or not changing.size else [changing, changing[:, :0]]
-        return min((calibrated(reader, free) for free in choices), key=lambda one: one.usual.doubt())
+        each = (calibrated(partial(fit, free=free), MOST_ROWS, bool(free.size)) for free in choices)
+        return min(each, key=lambda one: one.usual.doubt())
 
     @property
     def checked(self) -> np.ndarray:
@@ -147,6 +168,8 @@ class Sensors(Stateful, tag="sensors"):
         if max(scores.max(), strict.max()) <= limit:
             return
         rivals = [np.argsort(-one)[:MOST_RIVALS] for one in (scores, strict)]
+        if (sizes := present_mean(np.square(y))).max() > GROSS**2:
+            rivals.append(sizes.argmax(keepdims=True))
         for column in np.unique(np.concatenate([*rivals, np.flatnonzero(~self.checked)[:MOST_RIVALS]])).tolist():
             if np.isfinite(signs.values[0, column]):
                 rest, elsewhere = self._read(reduce, np.where(np.arange(y.shape[1]) == column, np.nan, y))
@@ -177,6 +200,17 @@ class Sensors(Stateful, tag="sensors"):
         sign = int(np.where(scores[:, column] > min(CLEAR, scores[:, column].max() / 2), shares, -np.inf).argmax())
         size = (offset, 1 + covariance / predicted, np.exp(noise / 2))[sign]
         return Fault(column, SIGNS[sign], float(size), alike)
+
+
+def _best_responses(y: np.ndarray, fewest: int, loss: Callable[[Responses], float]) -> tuple[Responses | None, float]:
+    """Add one cause after another while that pays."""
+    best, least = None, np.inf
+    for causes in range(max(1, fewest), min(MOST_CAUSES, y.shape[1] - FEWEST_SPARE) + 1):
+        worth = max(LEAST_GAIN, SPARE_WORTH / (y.shape[1] - causes))
+        if not (own := loss(responses := Responses.of(y, causes))) < least - worth:
+            break
+        best, least = responses, own
+    return best, least
 
 
 def _place(t: np.ndarray) -> np.ndarray:

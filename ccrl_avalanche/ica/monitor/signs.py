@@ -9,6 +9,7 @@ import numpy as np
 
 from ccrl_avalanche.data.stream import FEWEST_ROWS
 from ccrl_avalanche.ica.monitor.prediction import Prediction
+from ccrl_avalanche.ica.monitor.responses import Responses
 from ccrl_avalanche.ica.monitor.series import batch_slowness, present_mean
 from ccrl_avalanche.ica.steps import Reduce
 
@@ -27,11 +28,12 @@ class Signs(NamedTuple):
     residuals: np.ndarray
 
 
-def signs_of(prediction: Prediction, reduce: Reduce, y: np.ndarray) -> Signs:
+def signs_of(prediction: Prediction | Responses, reduce: Reduce, y: np.ndarray) -> Signs:
     """Each sign is a mean over rows, so its variance is that of its terms, over the effective number of rows.
 
     Gaps in other columns raise var r, and lower cov(r, p) by as much. The variance that they lead one to expect is
-    therefore divided out of the noise, and added to the gain.
+    therefore divided out of the noise, and added to the gain. `Responses` fit their prior to the batch, so
+    their cov(r, p) is 0 with or without gaps.
     """
     r, deviations = prediction.residuals(reduce, y)
     count, variances = np.isfinite(r).sum(0), np.where(np.isnan(r), np.nan, np.square(deviations))
@@ -39,7 +41,7 @@ def signs_of(prediction: Prediction, reduce: Reduce, y: np.ndarray) -> Signs:
     centred = r - offset
     squares = np.square(centred) / variances
     noise = present_mean(squares).clip(min=1e-12)
-    terms = r, centred * (own - centred) + variances, squares / noise
+    terms = r, centred * (own - centred) + variances * isinstance(prediction, Prediction), squares / noise
     values = np.stack([offset, present_mean(terms[1]), np.log(noise)])
     spreads = np.stack([present_mean(np.square(one - present_mean(one))) * batch_slowness(one) for one in terms])
     enough = np.where(count >= FEWEST_ROWS, 1, np.nan)
