@@ -1,6 +1,6 @@
 """Time a few runs on one CPU core and on a GPU of the same machine.
 
-    python benchmarks/speed/devices.py [JOB...]
+python benchmarks/speed/devices.py [JOB...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Time `fit` and `transform` on folders of 20,000 PNG files of 64 × 64 colour pixels, and score the result.
 
-    python benchmarks/speed/many_images.py [IMAGES A DOMAIN] [OPTION OF FIT...]
+python benchmarks/speed/many_images.py [IMAGES A DOMAIN] [OPTION OF FIT...]
 """
 
 import resource

@@ -32,17 +32,17 @@ class Case:
 
 
 def varied(option: str) -> Case:
-    return Case(option, f"mixed_gauss[{option}]")
+    return Case(option, f"mixed_gauss[{option}]", seeds=3)
 
 
 EIGHT = {"latents": 8, "changing": 4}
 AUTO = {"model_changing": "auto"}
 GROUPS = {
     "paper": [
-        Case("mixed_gauss, 4 latents", seeds=5),
+        Case("mixed_gauss, 4 latents", seeds=3),
         Case("gauss, 4 latents", "gauss", seeds=3),
-        Case("mixed_gauss, 8 latents", settings=EIGHT),
-        Case("gauss, 8 latents", "gauss", EIGHT),
+        Case("mixed_gauss, 8 latents", settings=EIGHT, seeds=3),
+        Case("gauss, 8 latents", "gauss", EIGHT, seeds=3),
     ],
     "large": [Case("32 latents", settings={"latents": 32, "changing": 16, "domains": 33, "score_at": [33]}, seeds=3)],
     "mixers": [

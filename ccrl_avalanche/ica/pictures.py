@@ -52,7 +52,7 @@ class Pictures:
         _check_count(X)
         shapes = X.shapes() if isinstance(X, ImageFiles) else [np.shape(one) for one in X]
         given = Counter(shapes).most_common(1)[0][0]
-        height, width, channels = (*given[:2], max(_shaped(shape)[2] for shape in set(shapes)))
+        (height, width, _), channels = _shaped(given), max(_shaped(shape)[2] for shape in set(shapes))
         shrink = max(1, height / MOST_SIDE, width / MOST_SIDE)
         shape = max(1, round(height / shrink)), max(1, round(width / shrink)), channels
         top = 255.0 if isinstance(X, ImageFiles) or np.asarray(X[0]).dtype == np.uint8 else _top(X)

@@ -20,6 +20,7 @@ from scipy.stats import norm
 
 import ccrl_avalanche
 from ccrl_avalanche import ContinualICA, InputError
+from ccrl_avalanche.data.embedding import Embedding
 from ccrl_avalanche.data.images import ImageFiles, image_folders
 from ccrl_avalanche.evaluation.scores import matched_within
 from ccrl_avalanche.ica import pipeline
@@ -259,3 +260,16 @@ def test_an_embedding_is_recorded_and_must_stay_the_same_and_no_pickle_is_read()
     Path("net/model.safetensors").rename("net/pytorch_model.bin")
     with pytest.raises(InputError, match="can run code"):
         ContinualICA(embed="net").fit(images)
+
+
+def test_a_network_from_the_hub_is_pinned_and_gives_what_its_own_library_does():
+    timm = pytest.importorskip("timm")
+    try:
+        embedding = Embedding.named("timm/resnet18.a1_in1k")
+    except InputError as error:
+        pytest.skip(f"the hub is out of reach: {error}")
+    assert re.fullmatch("[0-9a-f]{40}", embedding.revision)
+    image = np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8)
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    np.testing.assert_allclose(embedding([image]), network(prepare(Image.fromarray(image))[None]).detach(), atol=1e-4)

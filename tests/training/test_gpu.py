@@ -41,7 +41,9 @@ def test_the_loss_and_its_gradient_equal_the_cpus():
 
 
 @needs_gpu
-@pytest.mark.parametrize(("strategy", "model"), [("replay", "conv_vae"), ("gem", "conv_vae"), ("refit[effort=0.3]", "flow")])
+@pytest.mark.parametrize(
+    ("strategy", "model"), [("replay", "conv_vae"), ("gem", "conv_vae"), ("refit[effort=0.3]", "flow")]
+)
 def test_images_are_learned_and_the_result_opens_on_the_cpu(strategy, model):
     run = small_run(strategy, stream="sprites[pixels=16,rows=200,test_rows=50]", model=model, device="cuda")
     assert 0 < run["mcc_within"] <= 1 and ("autoencoder_error" in run) == (model == "flow")
