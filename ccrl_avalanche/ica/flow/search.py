@@ -56,8 +56,7 @@ class Search:
         best = self._race(leaders)
         if self._explains(best) and self._explains(best := self._best([best, self._polished(best)])):
             return best
-        # A large flow's fresh starts never catch up with one that has grown layer by layer.
-        return self._best([self._polished(best) if is_large(len(best.weights)) else self.evolve(best), best])
+        return self._best([self.evolve(best), best])
 
     def onward(self, previous: Candidate) -> Solution:
         """Polish the previous solution. If that leaves something unexplained, other starts and forms challenge it."""
@@ -92,12 +91,12 @@ class Search:
     def batch(self, form: Form, parent: Candidate | None = None, alone: bool = False) -> list[Solution]:
         """Train several starts together. Some descend from `parent`, which may differ from `form` in depth.
 
-        The first start always runs to the end. With `alone`, it is the only one.
+        The first of those always runs to the end. With `alone`, the parent is only polished, in fewer steps.
         """
         sample = self.sample
         objective = (JointObjective if self.joint else Objective)(build(form, sample.generator), sample, self.changing)
         size = sum(objective.sizes)
-        starts = schedule.starts(size, has_parent=parent is not None)[: 1 if alone else None]
+        starts = (schedule.POLISHED,) if alone else schedule.starts(size, has_parent=parent is not None)
         fresh = objective.stack.fresh(len(starts), sample.generator).to(sample.device)
         weights = torch.nn.functional.pad(fresh, (0, objective.sizes[1]))
         for row, start in zip(weights, starts, strict=True):
