@@ -48,6 +48,7 @@ bench: install
 	$(BIN)/python benchmarks/speed/parallel.py
 	$(BIN)/python benchmarks/speed/many_domains.py
 	$(BIN)/python benchmarks/speed/large_table.py
+	$(BIN)/python benchmarks/speed/many_images.py
 	$(BIN)/python benchmarks/speed/survey.py
 
 bench-quick: install
