@@ -49,7 +49,10 @@ GROUPS = {
         varied(option) for option in ("depth=1", "depth=3", "depth=4", "depth=5", "mixer=coupling", "mixer=smooth")
     ],
     "families": [varied(option) for option in ("family=student", "family=uniform", "family=gamma", "changes=scale")],
-    "noise": [varied("observations=12,noise=0.01"), replace(varied("observations=12,noise=0.01,widen=last"), seeds=2)],
+    "noise": [
+        replace(varied("observations=12,noise=0.01"), seeds=10),
+        replace(varied("observations=12,noise=0.01,widen=last"), seeds=2),
+    ],
     "generated": [Case("no stored rows", strategy="refit[memory=generated]")],
     "auto": [Case(f"auto, {count} of 8", settings=EIGHT | AUTO | {"changing": count}) for count in range(5)],
     "stage": [

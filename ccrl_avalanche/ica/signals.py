@@ -12,8 +12,8 @@ FEWEST_COLUMNS = 256
 """An image of 16 × 16 grey pixels. Narrower rows are cheap to treat as a table, and may well be one."""
 MOST_COLUMNS = 16_384
 """64 × 64 pixels in four channels, or 128 × 128 in one."""
-MOST_FITTED = 4096
-"""Rows of a domain. More no longer improve a fit, and each takes much memory."""
+MOST_FITTED = 1500
+"""Rows of a domain. More hardly improve a fit, and each takes much memory."""
 NEIGHBOURS = (1, 3, 4)
 """How far away the next place is: in a spectrum or a grey image, and in images of three or four channels."""
 LEAST_LIKENESS = 0.3
