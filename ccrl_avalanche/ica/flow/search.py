@@ -7,7 +7,7 @@ outputs are independent.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -58,12 +58,12 @@ class Search:
             return best
         return self._best([self.evolve(best), best])
 
-    def onward(self, previous: Candidate) -> Solution:
-        """Polish the previous solution. If that leaves something unexplained, other starts and forms challenge it."""
-        best = self._polished(previous)
+    def onward(self, previous: Candidate, known: int) -> Solution:
+        """Polish the solution for the first `known` domains. If that leaves something unexplained, challenge it."""
         laps, challengers = schedule.challengers(self.sample.domains, len(best.weights))
         is_settled = self.sample.domains > SEARCH.settled_domains and not challengers
-        if self._explains(best) or (is_settled and not self._misfits_a_domain(best)):
+        best = (replace(self, effort=self.effort * SEARCH.settled_effort) if is_settled else self)._polished(previous)
+        if (is_settled and not self._misfits(best, self.sample.fit[known:])) or self._explains(best):
             return best
         if self._explains(best := self.evolve(best)):
             return best
@@ -128,8 +128,8 @@ class Search:
         excess, error = self._dependence(solution, self.sample.fit)
         return bool(np.all(excess + SEARCH.doubt * error < SEARCH.least_unexplained))
 
-    def _misfits_a_domain(self, solution: Solution) -> bool:
-        found = (self._dependence(solution, [rows]) for rows in self.sample.fit)
+    def _misfits(self, solution: Solution, domains: list[Tensor]) -> bool:
+        found = (self._dependence(solution, [rows]) for rows in domains)
         return any(np.any(excess - SELECTION.dependence_errors * error > SEARCH.misfit) for excess, error in found)
 
     def _dependence(self, solution: Solution, domains: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:

@@ -146,7 +146,7 @@ def searched(context: Context, last: FittedFlow | None, slowness: float, linear:
     kinds = suited if options.layers == "auto" else [options.layers]
     search = Search(sample, _expected_causes(context), asked, kinds, options.depth, options.effort, counted, not linear)
     if last and previous and reduce.is_linear and _layout(previous) == _layout(context.earlier):
-        solution = search.onward(warm_start(last, context))
+        solution = search.onward(warm_start(last, context), last.domains)
     else:
         # Where a few linear factors hold the columns, the curves are slight. Elsewhere a linear start is a poor one.
         start = torch.tensor(linear.matrix).float() if linear and reduce.noisy else None
