@@ -60,7 +60,7 @@ class Search:
 
     def onward(self, previous: Candidate, known: int) -> Solution:
         """Polish the solution for the first `known` domains. If that leaves something unexplained, challenge it."""
-        laps, challengers = schedule.challengers(self.sample.domains, len(best.weights))
+        laps, challengers = schedule.challengers(self.sample.domains, len(previous.weights))
         is_settled = self.sample.domains > SEARCH.settled_domains and not challengers
         best = (replace(self, effort=self.effort * SEARCH.settled_effort) if is_settled else self)._polished(previous)
         if (is_settled and not self._misfits(best, self.sample.fit[known:])) or self._explains(best):
