@@ -133,8 +133,6 @@ class SearchSettings:
     """Standard errors that are added to that share, so that few rows do not end a search by chance."""
     settled_domains: int = 12
     """With more, an update only polishes the flow, unless it is the challengers' turn or a new domain misfits."""
-    settled_effort: float = 0.6
-    """One more domain among so many moves the flow little, so that polish takes this share of the usual steps."""
     misfit: float = 0.1
     """A domain misfits if the others explain this share of a changing output's variance there."""
     fewest_domains: int = 3

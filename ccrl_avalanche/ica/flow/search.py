@@ -7,7 +7,7 @@ outputs are independent.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -60,9 +60,9 @@ class Search:
 
     def onward(self, previous: Candidate, known: int) -> Solution:
         """Polish the solution for the first `known` domains. If that leaves something unexplained, challenge it."""
-        laps, challengers = schedule.challengers(self.sample.domains, len(previous.weights))
+        best = self._polished(previous)
+        laps, challengers = schedule.challengers(self.sample.domains, len(best.weights))
         is_settled = self.sample.domains > SEARCH.settled_domains and not challengers
-        best = (replace(self, effort=self.effort * SEARCH.settled_effort) if is_settled else self)._polished(previous)
         if (is_settled and not self._misfits(best, self.sample.fit[known:])) or self._explains(best):
             return best
         if self._explains(best := self.evolve(best)):
