@@ -4,7 +4,9 @@ It catches a tensor left on the wrong device, and says nothing of CUDA's own ker
 changes PyTorch for the whole process, so this is a script: python tests/mock_device.py
 """
 
+import math
 import tempfile
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -15,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ccrl_avalanche.common.state import Packer
+from ccrl_avalanche.ica.reduce import autoencoder
 from ccrl_avalanche.runs.registry import registered
 
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("mock")
@@ -109,3 +112,10 @@ if __name__ == "__main__":
     for strategy in ("gem", "generative_replay"):
         run = on_device(strategy, "conv_vae[filters=1,hidden=4]", stream=IMAGES, domains=2)
         print(strategy, "conv_vae", run["mcc_within"], flush=True)
+    with patch.object(
+        autoencoder, "AUTOENCODER", replace(autoencoder.AUTOENCODER, most_left=math.inf)
+    ):  # however rough
+        images = "sprites[pixels=16,rows=200,test_rows=20]"
+        run = on_device("joint[effort=0.004]", "flow[depth=1]", stream=images, score_at=[3])
+    assert "autoencoder_error" in run
+    print("joint", "flow", run["mcc_within"], flush=True)

@@ -81,7 +81,6 @@ def is_large(size: int) -> bool:
     return size > DESCENT.most_dense_weights
 
 
-@torch.inference_mode()
 def descend(
     objective: Objective,
     weights: Tensor,

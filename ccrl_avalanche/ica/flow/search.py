@@ -118,7 +118,9 @@ class Search:
             return ([] if parent is None else [0]) + rivals[: math.ceil(SEARCH.surviving * len(rivals))]
 
         steps = math.ceil(self.effort * usual * slowness * objective.stack.patience)
-        return judged(descend(objective, weights, rate, regularisation, steps, survivors))
+        with torch.inference_mode() if weights.is_cpu else torch.no_grad():  # which shortens a CPU's small operations
+            trained = descend(objective, weights, rate, regularisation, steps, survivors)
+        return judged(trained)
 
     def _polished(self, parent: Candidate) -> Solution:
         return self.batch(parent.form, parent, alone=True)[0]
