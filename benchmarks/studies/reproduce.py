@@ -5,6 +5,8 @@ python benchmarks/studies/reproduce.py
 The rules for a verdict are `greater` and `within`, applied to 95% intervals over seeds.
 """
 
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -57,81 +59,87 @@ def pair(table: pd.DataFrame, prefix: str = "", suffix: str = "", **where: Any) 
     return " / ".join(f"{mean:.3f}" for mean in means)
 
 
+def each_model(suite: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Seeds from an earlier release add their `mcc`, but not their `mcc_within`, which had other pairs."""
+    table = load(suite)
+    if (RESULTS / f"{suite}-first-seeds").exists():
+        first = load(f"{suite}-first-seeds")
+        table = pd.concat([first.drop(columns=list(first.filter(like="mcc_within"))), table], ignore_index=True)
+    yield "VAE", table
+    yield "flow", load(f"{suite}-flow")
+
+
 def figure4() -> list[list[list[str]]]:
-    table, flow = load("figure4"), load("figure4-flow")
     beats, comparable = [], []
-    for (stream, latents), rows in table.groupby(["stream", "latents"]):
-        counts = sorted(set(rows[rows["strategy"] == "joint"]["domain"]))
-        naive, gem, joint = (by_seed(rows, strategy=name, domain=counts) for name in ("naive", "gem", "joint"))
-        shown = {name: pair(rows, strategy=name, domain=counts) for name in ("naive", "gem", "joint")}
-        beside = [pair(rows, "floor_", domain=counts), pair(flow, stream=stream, latents=latents, domain=counts)]
-        name = f"`{stream}`, {latents} latents"
-        gain, gap = Estimate.of(gem - naive), Estimate.of(gem - joint)
-        beats.append([name, shown["gem"], shown["naive"], f"{gain:+.3f}", *beside, greater(gain)])
-        comparable.append([name, shown["gem"], shown["joint"], f"{gap:+.3f}", *beside, within(gap)])
+    for model, table in each_model("figure4"):
+        for (stream, latents), rows in table.groupby(["stream", "latents"]):
+            counts = sorted(set(rows[rows["strategy"] == "joint"]["domain"]))
+            naive, gem, joint = (by_seed(rows, strategy=name, domain=counts) for name in ("naive", "gem", "joint"))
+            shown = {name: pair(rows, strategy=name, domain=counts) for name in ("naive", "gem", "joint")}
+            about, floor = [model, f"`{stream}`, {latents} latents", shown["gem"]], pair(rows, "floor_", domain=counts)
+            gain, gap = Estimate.of(gem - naive), Estimate.of(gem - joint)
+            beats.append([*about, shown["naive"], f"{gain:+.3f}", floor, greater(gain)])
+            comparable.append([*about, shown["joint"], f"{gap:+.3f}", floor, within(gap)])
     return [
-        [["data", "GEM", rival, f"GEM − {rival}, `mcc`", "floor", "flow", "verdict"], *rows]
+        [["model", "data", "GEM", rival, f"GEM − {rival}, `mcc`", "floor", "verdict"], *rows]
         for rival, rows in (("naive", beats), ("joint", comparable))
     ]
 
 
 def figure5a() -> list[list[str]]:
-    table, flow = load("figure5a"), load("figure5a-flow")
-    rows = [["claim", "GEM before", "GEM after", "change in `mcc`", "floor", "flow before", "flow after", "verdict"]]
-    for claim, before, after, rule in (
-        ("rises from 1 domain to 9", 1, 9, greater),
-        ("level from 9 to 15", 9, 15, within),
-    ):
-        change = Estimate.of(by_seed(table, domain=after) - by_seed(table, domain=before))
-        ours, theirs = ([pair(source, domain=count) for count in (before, after)] for source in (table, flow))
-        rows.append([claim, *ours, f"{change:+.3f}", pair(table, "floor_"), *theirs, rule(change)])
+    rows = [["model", "claim", "GEM before", "GEM after", "change in `mcc`", "floor", "verdict"]]
+    for model, table in each_model("figure5a"):
+        for claim, before, after, rule in (
+            ("rises from 1 domain to 9", 1, 9, greater),
+            ("level from 9 to 15", 9, 15, within),
+        ):
+            change = Estimate.of(by_seed(table, domain=after) - by_seed(table, domain=before))
+            scores = (pair(table, domain=count) for count in (before, after))
+            rows.append([model, claim, *scores, f"{change:+.3f}", pair(table, "floor_"), rule(change)])
     return rows
 
 
 def figure5b() -> list[list[str]]:
-    table, flow = load("figure5b"), load("figure5b-flow")
+    rows = [["model", "GEM", "joint", "GEM − joint, `mcc`", "floor", "verdict"]]
     one: dict[str, Any] = {"suffix": "_latent_1", "domain": 3}
-    gem, joint = (by_seed(table, "mcc_latent_1", strategy=name, domain=3) for name in ("gem", "joint"))
-    lead = Estimate.of(gem - joint)
-    ours = [pair(table, strategy=name, **one) for name in ("gem", "joint")]
-    beside = [pair(table, "floor_", **one), pair(flow, **one)]
-    header = ["paper: GEM, joint", "GEM", "joint", "GEM − joint, `mcc`", "floor", "flow", "verdict"]
-    return [header, ["0.785, 0.68", *ours, f"{lead:+.3f}", *beside, greater(lead)]]
+    for model, table in each_model("figure5b"):
+        gem, joint = (by_seed(table, "mcc_latent_1", strategy=name, domain=3) for name in ("gem", "joint"))
+        lead, scores = Estimate.of(gem - joint), (pair(table, strategy=name, **one) for name in ("gem", "joint"))
+        rows.append([model, *scores, f"{lead:+.3f}", pair(table, "floor_", **one), greater(lead)])
+    return rows
 
 
 def table1() -> tuple[list[list[str]], list[list[str]]]:
-    table, flow = (load(name).replace({"model_changing": {"": "2"}}) for name in ("table1", "table1-flow"))
-    values = [["assumed n_s", "T", "paper", "GEM `mcc`", "GEM `mcc_within`", "floor", "flow", "verdict"]]
+    """The published values are the VAE's, so the flow is shown beside them with no verdict."""
+    tables = {model: table.replace({"model_changing": {"": "2"}}) for model, table in each_model("table1")}
+    vae, flow = tables.values()
+    values = [["assumed n_s", "T", "paper", "VAE `mcc`", "VAE `mcc_within`", "floor", "flow", "verdict"]]
     for assumed, published in TABLE_1.items():
         for count, number in published.items():
             where: dict[str, Any] = {"model_changing": str(assumed), "domain": count}
-            ours, inside = (by_seed(table, score, **where) for score in ("mcc", "mcc_within"))
-            cells = [Estimate.of(ours), Estimate.of(inside), pair(table, "floor_", **where), pair(flow, **where)]
+            ours, inside = (by_seed(vae, score, **where) for score in ("mcc", "mcc_within"))
+            cells = [Estimate.of(ours), Estimate.of(inside), pair(vae, "floor_", **where), pair(flow, **where)]
             values.append([*map(str, (assumed, count, f"{number:.3f}", *cells)), within(Estimate.of(ours - number))])
-    falls = [["assumed n_s", "paper's fall", "GEM's fall in `mcc`", "flow's fall in `mcc`", "verdict"]]
-    for assumed in (3, 4):
-        fall, flow_fall = (
-            Estimate.of(
-                by_seed(t, model_changing="2", domain=[3, 5, 7, 9])
-                - by_seed(t, model_changing=str(assumed), domain=[3, 5, 7, 9])
-            )
-            for t in (table, flow)
-        )
-        paper = (sum(TABLE_1[2].values()) - sum(TABLE_1[assumed].values())) / 4
-        falls.append([str(assumed), f"{paper:+.3f}", f"{fall:+.3f}", f"{flow_fall:+.3f}", greater(fall)])
+    falls = [["model", "assumed n_s", "paper's fall", "GEM's fall in `mcc`", "verdict"]]
+    for (model, table), assumed in product(tables.items(), (3, 4)):
+        right, wrong = (by_seed(table, model_changing=str(n), domain=[3, 5, 7, 9]) for n in (2, assumed))
+        paper, fall = (sum(TABLE_1[2].values()) - sum(TABLE_1[assumed].values())) / 4, Estimate.of(right - wrong)
+        falls.append([model, str(assumed), f"{paper:+.3f}", f"{fall:+.3f}", greater(fall)])
     return values, falls
 
 
 def draw(path: Path) -> None:
-    found = problems(pd.concat([load("figure4"), load("figure4-flow")]))
-    figure = Figure((12, 5.6), layout="constrained")
-    looks = styles(sorted(method.name for method in found[0].methods))
-    for column, problem in zip(figure.subplots(2, len(found), sharey="row", sharex="col").T, found, strict=True):
-        for axes, score in zip(column, ("mcc", "mcc_within"), strict=True):
-            draw_curves(axes, problem, score, looks)
-            axes.label_outer()
-        column[0].set_title(problem.name.rpartition(",")[0], fontsize="medium")
-    with_legend(figure, found[0], looks).savefig(path, dpi=110)
+    figure = Figure((12, 10.5), layout="constrained")
+    for part, (model, suite) in zip(figure.subfigures(2), (("VAE", "figure4"), ("flow", "figure4-flow")), strict=True):
+        found = sorted(problems(load(suite)), key=lambda problem: problem.name)
+        part.suptitle(f"The {model}", fontweight="bold")
+        looks = styles(sorted(method.name for method in found[0].methods))
+        for column, problem in zip(part.subplots(2, len(found), sharey="row", sharex="col").T, found, strict=True):
+            for axes, score in zip(column, ("mcc", "mcc_within"), strict=True):
+                draw_curves(axes, problem, score, looks)
+                axes.label_outer()
+            column[0].set_title(problem.name.rpartition(",")[0], fontsize="medium")
+    with_legend(figure, found[0], looks).savefig(path, dpi=100)
 
 
 def main() -> None:
