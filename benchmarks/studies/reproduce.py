@@ -130,7 +130,9 @@ def table1() -> tuple[list[list[str]], list[list[str]]]:
 
 def draw(path: Path) -> None:
     figure = Figure((12, 10.5), layout="constrained")
-    for part, (model, suite) in zip(figure.subfigures(2), (("VAE", "figure4"), ("flow", "figure4-flow")), strict=True):
+    halves = figure.add_gridspec(2, 1)
+    for place, (model, suite) in enumerate((("VAE", "figure4"), ("flow", "figure4-flow"))):
+        part = figure.add_subfigure(halves[place])
         found = sorted(problems(load(suite)), key=lambda problem: problem.name)
         part.suptitle(f"The {model}", fontweight="bold")
         looks = styles(sorted(method.name for method in found[0].methods))
