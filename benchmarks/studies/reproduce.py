@@ -64,6 +64,7 @@ def each_model(suite: str) -> Iterator[tuple[str, pd.DataFrame]]:
     table = load(suite)
     if (RESULTS / f"{suite}-first-seeds").exists():
         first = load(f"{suite}-first-seeds")
+        first = first[~first["seed"].isin(table["seed"])]  # a seed that was run again counts once
         table = pd.concat([first.drop(columns=list(first.filter(like="mcc_within"))), table], ignore_index=True)
     yield "VAE", table
     yield "flow", load(f"{suite}-flow")
