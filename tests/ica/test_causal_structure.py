@@ -1,5 +1,7 @@
 """The causal structure, against a generator that shares no code with it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,8 +14,10 @@ from scipy.stats import multivariate_normal
 from ccrl_avalanche import ContinualICA
 from ccrl_avalanche.evaluation.scores import rank_correlations
 from ccrl_avalanche.ica.causal.graph import Likelihood
+from ccrl_avalanche.ica.causal.mechanisms import Mechanisms
 from ccrl_avalanche.ica.causal.targets import misfits
 from ccrl_avalanche.ica.joint_diagonalisation import Domains
+from ccrl_avalanche.ica.structure import causal
 
 EDGES = np.array([[0, 0.8, 0, -0.6], [0, 0, 0.7, 0], [0, 0, 0, 0.5], [0, 0, 0, 0]])
 MIXING = np.random.default_rng(0).normal(size=(4, 4))
@@ -113,6 +117,23 @@ def test_nudges_that_leave_every_parent_in_place_are_not_trusted():
     plan = [None, 0, 1, 2, 3, 0, 1, 2, 3]
     model = fitted([latents(target, seed, kept=1, shift=1.5 - seed // 5 * 4) for seed, target in enumerate(plan)])
     assert model.n_changing_ == 4 and not model.diagnose().trusted.any()
+
+
+@pytest.mark.parametrize("targets_found", [1, 2])
+def test_too_few_single_targets_do_not_replace_the_changing_latents(targets_found, monkeypatch):
+    """Three independent latents change. The search for targets may miss some, and yet fit held-out rows best."""
+    search = causal.fit_mechanisms
+
+    def incomplete(*arguments):
+        found = search(*arguments)
+        hit = found.mechanisms.hit & (np.arange(4) < targets_found)
+        return found._replace(mechanisms=replace(found.mechanisms, hit=hit, changing=targets_found))
+
+    monkeypatch.setattr(causal, "fit_mechanisms", incomplete)
+    monkeypatch.setattr(causal, "_cost", lambda unmix, _: 0 if isinstance(unmix, Mechanisms) else 1)
+    rng = np.random.default_rng(0)
+    model = fitted([rng.normal(size=(1500, 4)) * (1 - 0.4 * hit) + 1.5 * hit for hit in np.eye(4, k=-1)])
+    assert model.n_changing_ == 3
 
 
 def test_a_graph_that_is_asked_for_where_nothing_changes_is_empty():
