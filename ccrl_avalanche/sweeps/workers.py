@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,8 @@ class Workers:
     """Each worker is a pool of one process: a shared pool would break as a whole when one process died."""
 
     def __init__(self, count: int, threads: int) -> None:
+        # Between runs, joblib replaces a worker that has grown by 300 MB, and warns of a leak. No work is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning, "joblib")
         self.threads = threads
         self.pools = [self._start() for _ in range(count)]
         self.idle: SimpleQueue[int] = SimpleQueue()
