@@ -52,10 +52,11 @@ def plot_run(
 
 def mark_stages(axes: Axes, changing: int, domains: int) -> None:
     """On a plot of a score against domains, mark where the theory's two stages can begin."""
-    for count, name in ((changing + 1, "$n_s+1$"), (2 * changing + 1, "$2n_s+1$")):
+    # The second label is raised by a line of text, in points, since the two marks can be close.
+    for count, name, raised in ((changing + 1, "$n_s+1$", 0), (2 * changing + 1, "$2n_s+1$", 12)):
         if count <= domains:
             axes.axvline(count, color="0.8", linewidth=1, zorder=0)
-            axes.annotate(name, (count, 0.02), (-2, 0), textcoords="offset points", **STAGE_STYLE)
+            axes.annotate(name, (count, 0.02), (-2, raised), textcoords="offset points", **STAGE_STYLE)
 
 
 def draw_matrix(axes: Axes, matrix: pd.DataFrame) -> AxesImage:

@@ -19,7 +19,9 @@ from ccrl_avalanche.reports import latex, tables
 from ccrl_avalanche.reports.problems import problems
 from ccrl_avalanche.reports.results import SETTINGS, Results, load_results
 from ccrl_avalanche.reports.statistics import Estimate, holm
+from ccrl_avalanche.reports.style import PaperFigure
 from ccrl_avalanche.reports.view import View
+from ccrl_avalanche.runs.plots import mark_stages
 
 NAMES = ["=1+1", "<script>document.title='x'</script>", "_a$b_%$\\x{&#~^", "[gem]", "'quoted"]
 LUCK = [0.1, 0.5, 0.3, 0.7, 0.2]
@@ -216,6 +218,15 @@ def test_a_figure_has_a_columns_width_legible_type_and_embedded_fonts(kind):
     assert len(set(looks)) == len(looks)
     fonts = subprocess.check_output(["pdffonts", "mine.pdf"], text=True).splitlines()[2:]
     assert fonts and all("TrueType" in font and font.split()[-5] == "yes" for font in fonts)
+
+
+def test_the_two_stages_labels_stay_apart_however_close_their_lines_are():
+    axes = PaperFigure((3.25, 2)).subplots()
+    axes.set_xlim(0, 90)
+    mark_stages(axes, changing=1, domains=90)
+    axes.figure.draw_without_rendering()
+    first, second = (text.get_window_extent() for text in axes.texts)
+    assert not first.overlaps(second)
 
 
 def test_a_view_chooses_orders_and_names_methods_and_metrics():
